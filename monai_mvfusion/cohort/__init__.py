@@ -1,0 +1,1 @@
+"""Many files to one data list: scanning, pairing, labels, splits, the audit and phantoms."""

@@ -1,0 +1,1 @@
+"""Scores to evidence: metrics, calibration and heatmaps."""

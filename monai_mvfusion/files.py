@@ -1,0 +1,54 @@
+"""Files that appear whole or not at all."""
+
+import json
+import os
+import secrets
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from monai_mvfusion.errors import InputError
+
+StrPath = str | os.PathLike[str]
+
+
+@contextmanager
+def atomic_path(target: StrPath, *, durable: bool = True) -> Iterator[Path]:
+    """Yield a scratch path with the same suffix, which becomes `target` if the block ends without an error.
+
+    `durable=False` skips the flush to disk, for files that are checked when read and can be made again.
+    """
+    target = Path(target)
+    target.parent.mkdir(parents=True, exist_ok=True)
+    scratch = target.with_name(f".partial-{secrets.token_hex(6)}{target.suffix}")
+    try:
+        yield scratch
+        if durable:
+            with scratch.open("rb+") as stream:
+                os.fsync(stream.fileno())
+        scratch.replace(target)
+    except OSError as error:
+        if error.errno and error.filename in (None, str(scratch)):
+            raise OSError(error.errno, error.strerror, str(target)) from error
+        raise
+    finally:
+        scratch.unlink(missing_ok=True)
+
+
+def write_text(target: StrPath, text: str) -> None:
+    with atomic_path(target) as scratch:
+        scratch.write_text(text, encoding="utf-8")
+
+
+def write_json(target: StrPath, data: Any) -> None:
+    write_text(target, json.dumps(data, indent=1, allow_nan=False) + "\n")
+
+
+def read_json(path: StrPath) -> Any:
+    try:
+        return json.loads(Path(path).read_bytes())
+    except OSError as error:
+        raise InputError(f"{path}: {error.strerror}") from error
+    except (ValueError, RecursionError) as error:
+        raise InputError(f"{path} is not valid JSON: {error}") from error

@@ -1,0 +1,1 @@
+"""What people and other programs read: tables, pages, pictures and DICOM objects."""
