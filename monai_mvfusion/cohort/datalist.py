@@ -1,0 +1,159 @@
+"""The data list: one item a breast, in MONAI's decathlon layout."""
+
+from copy import deepcopy
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_validator
+
+from monai_mvfusion.errors import InputError, suggest
+from monai_mvfusion.files import StrPath, read_json, write_json
+
+FORMAT = 1
+SPLIT_SECTIONS = ("training", "validation", "test")
+SECTIONS = (*SPLIT_SECTIONS, "unlabelled")
+VIEWS = ("CC", "MLO")
+
+Item = dict[str, Any]
+
+
+@dataclass
+class DataList:
+    """Breasts by section, with every file and table row that is in none of them.
+
+    `unlabelled` holds whatever is outside the split: breasts with no label, and those that the audit set aside.
+    """
+
+    root: Path
+    sections: dict[str, list[Item]]
+    skipped: list[dict[str, str]] = field(default_factory=list)
+    demo: bool = False
+    unmatched_rows: list[str] = field(default_factory=list)
+
+    def __post_init__(self) -> None:
+        self.root = Path(self.root).absolute()
+        _check_section_names(*self.sections)
+        self.sections = {name: self.sections.get(name, []) for name in SECTIONS}
+
+    def items(self, *sections: str) -> list[Item]:
+        """The items themselves, of the named sections or of all."""
+        _check_section_names(*sections)
+        return [item for name in sections or SECTIONS for item in self.sections[name]]
+
+    def resolved(self, *sections: str) -> list[Item]:
+        """Copies of `items(*sections)` with absolute paths."""
+        return [
+            deepcopy(item) | {view: str(self.root / item[view]) if item[view] else None for view in VIEWS}
+            for item in self.items(*sections)
+        ]
+
+    def save(self, path: StrPath) -> None:
+        head = {"format": FORMAT, "root": str(self.root), "demo": self.demo}
+        write_json(path, head | self.sections | {"skipped": self.skipped, "unmatched_rows": self.unmatched_rows})
+
+
+def load_datalist(path: StrPath, *, root: StrPath | None = None) -> DataList:
+    """Read and check a data list. `root` replaces the one in the file, for images that have moved."""
+    if Path(path).is_dir():
+        raise InputError(f"{path} is a folder, not a data list. Make one with: mvfusion index DIR --out LIST.json")
+    data = read_json(path)
+    if not isinstance(data, dict):
+        raise InputError(f"{path} is not a data list: expected a JSON object with the sections {', '.join(SECTIONS)}.")
+    try:
+        checked = DataListFile.model_validate(data)
+    except ValidationError as error:
+        raise InputError(f"{path} is not a valid data list: {_first_problem(error)}") from error
+    return DataList(
+        root=Path(path).parent / checked.root if root is None else Path(root),
+        sections={name: [_tidy(item) for item in data.get(name, [])] for name in SECTIONS},
+        skipped=data.get("skipped", []),
+        demo=checked.demo,
+        unmatched_rows=checked.unmatched_rows,
+    )
+
+
+def describe(item: Item) -> str:
+    """How a message names a breast."""
+    study = f", study {item['study']}" if item.get("study") not in (None, "", item["patient"]) else ""
+    return f"patient {item['patient']}{study}, side {item['laterality']}"
+
+
+def _tidy(item: Item) -> Item:
+    # A null label or status in a hand-written list means the same as an absent one.
+    return {"study": ""} | {key: value for key, value in item.items() if value is not None or key in VIEWS}
+
+
+def _check_section_names(*names: str) -> None:
+    for name in names:
+        if name not in SECTIONS:
+            raise InputError(f"A data list has no section {name!r}. {suggest(name, SECTIONS)}")
+
+
+def _first_problem(error: ValidationError) -> str:
+    problem = error.errors()[0]
+    place = ", ".join(f"item {part + 1}" if isinstance(part, int) else part for part in problem["loc"])
+    message = problem["msg"].removeprefix("Value error, ")
+    if problem["type"] == "extra_forbidden":
+        message = f"unknown key. {suggest(problem['loc'][-1], DataListFile.model_fields)}"
+    elif not isinstance(problem["input"], dict | list):
+        message += f", found {problem['input']!r}"
+    others = error.error_count() - 1
+    return f"{place}: {message}" + (f" (and {others} more problems)" if others else "")
+
+
+# These models check a file on loading and are the source of data_lists/schema.json.
+_Text = Annotated[str, Field(min_length=1)]
+_Label = Annotated[int, Field(ge=0, le=1, description="0 benign, 1 suspicious.")]
+
+
+class Breast(BaseModel):
+    """One breast at one visit."""
+
+    model_config = ConfigDict(strict=True)
+
+    CC: _Text | None = Field(description="Path under root; null if the view is missing.")
+    MLO: _Text | None = Field(description="Path under root; null if the view is missing.")
+    patient: _Text
+    study: str = ""
+    laterality: Literal["L", "R"]
+    label: _Label | None = None
+    extra: dict[str, str] = Field({}, description="Further columns of the label table, and the scanner's maker.")
+    digests: dict[Literal["CC", "MLO"], _Text] = Field({}, description="A hash of each view's decoded pixels.")
+    flags: list[str] = Field([], description="The audit's doubts. The breast is still used.")
+    status: _Text | None = Field(None, description="Why the breast is never trained on or scored.")
+
+    @model_validator(mode="after")
+    def _has_a_view(self) -> Self:
+        if not (self.CC or self.MLO or self.status):
+            raise ValueError("CC and MLO are both null")
+        return self
+
+
+class LabelledBreast(Breast):
+    """A breast in training, validation or test."""
+
+    label: _Label
+
+
+class SkippedFile(BaseModel):
+    """A file that is in no item."""
+
+    path: str
+    reason: str
+
+
+class DataListFile(BaseModel):
+    """Paired, labelled breasts for monai-mvfusion, in MONAI's decathlon layout."""
+
+    model_config = ConfigDict(strict=True, extra="forbid", title="monai-mvfusion data list")
+
+    format: Literal[1]
+    root: str = Field(".", description="The folder of the images: absolute, or relative to this file.")
+    demo: bool = Field(False, description="The images are the package's phantoms.")
+    training: list[LabelledBreast] = []
+    validation: list[LabelledBreast] = []
+    test: list[LabelledBreast] = []
+    unlabelled: list[Breast] = Field([], description="Breasts outside the split: with no label, or set aside.")
+    skipped: list[SkippedFile] = []
+    unmatched_rows: list[str] = Field([], description="Rows of the label table that match no image.")
