@@ -1,0 +1,60 @@
+"""Compressed streams -> arrays, through imagecodecs, with the checks that the decoders leave out."""
+
+import multiprocessing
+import struct
+import threading
+from functools import cache
+
+import imagecodecs
+import numpy as np
+
+from monai_mvfusion.imaging.header import UnusableError
+from monai_mvfusion.parallel import usable_cores
+
+_END_MARKER = b"\xff\xd9"
+_JPEG2000_START = b"\xff\x4f\xff\x51"
+_cores = cache(usable_cores)
+
+
+def decode_jpeg(data: bytes, shape: tuple[int, ...], *, jpeg_ls: bool = False) -> np.ndarray:
+    """Baseline, 12-bit or lossless JPEG, or JPEG-LS."""
+    _require_end(data)
+    decode = imagecodecs.jpegls_decode if jpeg_ls else imagecodecs.jpeg8_decode
+    # With a buffer of the declared size, a stream that claims a huge image fails before it takes any memory.
+    room = np.empty(2 * int(np.prod(shape)), np.uint8).data
+    image = decode(data, out=room)  # type: ignore[arg-type]
+    _require_shape(image.shape, shape)
+    return image
+
+
+def decode_jpeg2000(data: bytes, shape: tuple[int, int]) -> tuple[np.ndarray, int]:
+    """JPEG 2000 or HTJ2K, and the stream's own precision in bits."""
+    _require_end(data)
+    start = data.find(_JPEG2000_START)
+    if start < 0:
+        raise UnusableError("damaged: the pixel data is not the JPEG 2000 that the header declares")
+    right, bottom, left, top, components, depth = struct.unpack_from(">4L16xHB", data, start + 8)
+    _require_shape((bottom - top, right - left, *([components] if components > 1 else [])), shape)
+    # Worker threads and processes already have a core each.
+    alone = threading.current_thread() is threading.main_thread() and multiprocessing.parent_process() is None
+    return imagecodecs.jpeg2k_decode(data, numthreads=_cores() if alone else 1), (depth & 0x7F) + 1
+
+
+def decode_rle(data: bytes, shape: tuple[int, int], dtype: np.dtype) -> np.ndarray:
+    size = shape[0] * shape[1] * dtype.itemsize
+    decoded = imagecodecs.dicomrle_decode(data, dtype, out=size)
+    if len(decoded) < size:
+        raise UnusableError("truncated: the RLE pixel data ends early")
+    return np.frombuffer(decoded, dtype).reshape(shape)
+
+
+def _require_end(data: bytes) -> None:
+    # libjpeg fills in what is missing without a word. The marker cannot occur inside coded data, but an embedded
+    # thumbnail near the start has its own.
+    if data.rfind(_END_MARKER, max(0, data.rfind(b"\xff\xd8\xff", 0, 2**17))) < 0:
+        raise UnusableError("truncated: the compressed pixel data ends early")
+
+
+def _require_shape(found: tuple[int, ...], declared: tuple[int, ...]) -> None:
+    if found != declared:
+        raise UnusableError(f"damaged: the compressed image has shape {found}, but the header says {declared}")

@@ -1,0 +1,133 @@
+"""How the breast lies in an image, and the way back from a prepared view to the image as stored."""
+
+from dataclasses import dataclass
+
+import cv2
+import numpy as np
+
+from monai_mvfusion.imaging.header import Side
+from monai_mvfusion.imaging.outline import box_of, breast_mask, find_body, find_tissue, looks_inverted
+from monai_mvfusion.imaging.sampling import resize, sample_grid
+
+NO_OUTLINE = "no breast outline found, so the whole image is used"
+INVERTED = "the background is brighter than the breast: the image may be inverted"
+UNCLEAR_SIDE = "the side of the chest wall is unclear"
+TURNED = "the breast lay on its side with no orientation tag; it was turned and may be upside down"
+ON_ITS_SIDE = "the breast seems to lie on its side, against its orientation tag"
+WASHED_OUT = "most of the breast is pure white: the window may not fit the pixel values"
+
+_THUMBNAIL_SIDE = 256
+
+
+@dataclass(frozen=True)
+class Placement:
+    """An image of `shape` was turned anticlockwise, then perhaps mirrored, then cut to `box`."""
+
+    shape: tuple[int, int]
+    quarter_turns: int
+    mirrored: bool
+    box: tuple[int, int, int, int]
+    """Top, bottom, left and right, with the ends left out."""
+
+    def cut(self, image: np.ndarray) -> np.ndarray:
+        """The part of an image as stored that the network sees, as a view."""
+        top, bottom, left, right = self.box
+        return np.rot90(image, self.quarter_turns)[:, :: -1 if self.mirrored else 1][top:bottom, left:right]
+
+    def restore(self, array: np.ndarray) -> np.ndarray:
+        """Lay a 2D map of the network's input, at any resolution, over the image as stored. It is 0 elsewhere."""
+        array = np.ascontiguousarray(array, np.float32)
+        if array.ndim != 2:
+            raise ValueError(f"expected a 2D map, got shape {array.shape}")
+        restored = np.zeros(self.shape, np.float32)
+        seen = self.cut(restored)
+        seen[:] = resize(array, (seen.shape[0], seen.shape[1]))
+        return restored
+
+
+@dataclass(frozen=True, eq=False)
+class Layout:
+    """The placements of the whole image and of the breast. `mask` covers the second at low resolution."""
+
+    whole: Placement
+    breast: Placement
+    mask: np.ndarray | None
+    doubts: tuple[str, ...]
+
+    @property
+    def chest_wall(self) -> Side:
+        return "R" if self.whole.mirrored else "L"
+
+
+def find_layout(image: np.ndarray, *, table: np.ndarray | None = None, quarter_turns: int | None = None) -> Layout:
+    """Find the breast in a 2D image of brightness in 0..1, or of stored values with their `table` of brightness.
+
+    `quarter_turns` comes from the header. Without it, the pixels decide whether the image lies on its side.
+    """
+    doubts = []
+    thumbnail = _thumbnail(image, table)
+    inverted = looks_inverted(thumbnail)
+    tissue = None if inverted else find_tissue(thumbnail)
+    body = None if tissue is None else find_body(tissue)
+
+    turns = quarter_turns or 0
+    if body is not None and (more_turns := _turns_from_outline(np.rot90(body, turns))):
+        doubts.append(TURNED if quarter_turns is None else ON_ITS_SIDE)
+        turns = more_turns if quarter_turns is None else turns
+    if body is None:
+        columns = np.rot90(255 - thumbnail if inverted else thumbnail, turns).sum(axis=0, dtype=np.int64)
+        mirrored = bool(columns @ (2 * np.arange(len(columns)) - len(columns) + 1) > 0)
+    else:
+        lean = _lean_to_left(np.rot90(body, turns))
+        mirrored = lean < 0
+        if abs(lean) < 0.1:
+            doubts.append(UNCLEAR_SIDE)
+
+    shape = image.shape[0], image.shape[1]
+    rows, columns_count = shape[::-1] if turns % 2 else shape
+    whole = Placement(shape, turns, mirrored, (0, rows, 0, columns_count))
+    mask = None if tissue is None or body is None else breast_mask(np.ascontiguousarray(whole.cut(tissue)))
+    if mask is None:
+        return Layout(whole, whole, None, (*doubts, INVERTED if inverted else NO_OUTLINE))
+    if (whole.cut(thumbnail)[mask > 0] == 255).mean() > 0.6:
+        doubts.append(WASHED_OUT)
+    down, across = box_of(mask)
+    box = (*_scale(down, rows, mask.shape[0]), *_scale(across, columns_count, mask.shape[1]))
+    return Layout(whole, Placement(shape, turns, mirrored, box), mask[down, across], tuple(doubts))
+
+
+def _thumbnail(image: np.ndarray, table: np.ndarray | None) -> np.ndarray:
+    sample = sample_grid(image)
+    brightness = sample.astype(np.float32) if table is None else table.take(sample, mode="wrap")
+    levels = cv2.convertScaleAbs(brightness, alpha=255)
+    if max(levels.shape) > _THUMBNAIL_SIDE and not any(length % 2 for length in levels.shape):
+        levels = resize(levels, (levels.shape[0] // 2, levels.shape[1] // 2))
+    return cv2.medianBlur(levels, 3)
+
+
+def _scale(cells: slice, length: int, cell_count: int) -> tuple[int, int]:
+    return cells.start * length // cell_count, -(-cells.stop * length // cell_count)
+
+
+def _flat_ends(body: np.ndarray) -> tuple[float, float]:
+    """The height of the body near its left and right ends. It is cut off flat at the chest wall and tapers opposite."""
+    heights = body[box_of(np.ascontiguousarray(body))].sum(axis=0)
+    band = max(1, len(heights) // 8)
+    return float(heights[:band].mean()), float(heights[-band:].mean())
+
+
+def _lean_to_left(body: np.ndarray) -> float:
+    """Positive if the chest wall is at the left, by the body's taper and by its place in the frame."""
+    left, right = _flat_ends(body)
+    across = box_of(np.ascontiguousarray(body))[1]
+    return (left - right) / max(left, right) + (body.shape[1] - across.stop - across.start) / body.shape[1]
+
+
+def _turns_from_outline(body: np.ndarray) -> int:
+    """The turns for a landscape image whose chest wall lies along its top or bottom, else 0."""
+    (left, right), (top, bottom) = _flat_ends(body), _flat_ends(body.T)
+    wall, tip = max(top, bottom), min(top, bottom)
+    if body.shape[0] >= body.shape[1] or wall < 1.3 * max(left, right) or wall < 1.5 * tip:
+        return 0
+    # In an MLO the flatter end is the armpit, which belongs at the top.
+    return 3 if left > right else 1

@@ -1,0 +1,69 @@
+"""The one road from a file to what the network sees."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from numbers import Integral
+
+import cv2
+import numpy as np
+
+from monai_mvfusion.errors import InputError
+from monai_mvfusion.files import StrPath
+from monai_mvfusion.imaging.header import MAX_PIXELS, Side
+from monai_mvfusion.imaging.layout import Layout, Placement, find_layout
+from monai_mvfusion.imaging.read import Mammogram, read_mammogram
+from monai_mvfusion.imaging.sampling import look_up, resize
+
+# Raise this with any change that alters a prepared view: cached views and trained models depend on it.
+PREPROCESSING_VERSION = 1
+DEFAULT_IMAGE_SIZE = (1024, 512)
+WHITE = 65535
+
+
+@dataclass(frozen=True, eq=False)
+class PreparedView:
+    """One view with its chest wall on the left, as uint16 `levels`, and where it came from."""
+
+    levels: np.ndarray = field(repr=False)
+    placement: Placement
+    chest_wall: Side
+    """The edge of the upright image at which the chest wall lay. A left breast normally has "L"."""
+    doubts: tuple[str, ...]
+
+    @property
+    def pixels(self) -> np.ndarray:
+        return to_unit_range(self.levels)
+
+
+def to_unit_range(levels: np.ndarray, out: np.ndarray | None = None) -> np.ndarray:
+    """uint16 levels as float32 in 0..1."""
+    return np.divide(levels, np.float32(WHITE), out=out, dtype=np.float32)
+
+
+def check_image_size(image_size: Sequence[int]) -> tuple[int, int]:
+    lengths = list(image_size) if isinstance(image_size, Sequence | np.ndarray) else []
+    if len(lengths) != 2 or not all(isinstance(length, Integral) and length > 0 for length in lengths):
+        raise InputError(f"image_size must be two positive whole numbers, height and width; got {image_size!r}")
+    if lengths[0] * lengths[1] > MAX_PIXELS:
+        raise InputError(f"image_size {image_size!r} is above the limit of {MAX_PIXELS // 10**6} megapixels")
+    return int(lengths[0]), int(lengths[1])
+
+
+def layout_of(image: Mammogram) -> Layout:
+    return find_layout(image.stored, table=image.table, quarter_turns=image.header.quarter_turns)
+
+
+def prepare_view(source: StrPath | Mammogram, image_size: Sequence[int], *, crop: bool = True) -> PreparedView:
+    """Stand the image upright with its chest wall on the left, and stretch it to `image_size` (height, width).
+
+    With `crop`, only the box around the breast is kept, and all in it that is not breast turns black.
+    """
+    size = check_image_size(image_size)
+    image = source if isinstance(source, Mammogram) else read_mammogram(source)
+    layout = layout_of(image)
+    placement = layout.breast if crop else layout.whole
+    table = np.rint(image.table * WHITE).astype(np.uint16)
+    levels = resize(look_up(table, placement.cut(image.stored)), size)
+    if crop and layout.mask is not None:
+        levels = cv2.multiply(levels, resize(layout.mask * np.uint16(WHITE), size), scale=1 / WHITE)
+    return PreparedView(levels, placement, layout.chest_wall, layout.doubts)

@@ -1,0 +1,39 @@
+"""Cheap looks at a large image: an even sample of its pixels, table look-up and resizing."""
+
+import cv2
+import numpy as np
+
+SAMPLE_SIDE = 512
+_STRIP_PIXELS = 2**16
+
+
+def sample_grid(image: np.ndarray) -> np.ndarray:
+    """At most SAMPLE_SIDE pixels a side. A flipped or turned image gives the same sample, flipped or turned."""
+    step = max(image.shape) / SAMPLE_SIDE
+    if step <= 1:
+        return image
+    rows, columns = (_symmetric_positions(length, step) for length in image.shape)
+    return image[rows][:, columns]
+
+
+def _symmetric_positions(length: int, step: float) -> np.ndarray:
+    half = max(1, round(length / step / 2))
+    first = ((np.arange(half) + 0.5) * length / (2 * half)).astype(np.intp)
+    return np.concatenate([first, length - 1 - first[::-1]])
+
+
+def look_up(table: np.ndarray, stored: np.ndarray) -> np.ndarray:
+    """`table[stored]`, in strips, because NumPy widens every index to 8 bytes first."""
+    result = np.empty(stored.shape, table.dtype)
+    strip = max(1, _STRIP_PIXELS // stored.shape[1])
+    for top in range(0, len(stored), strip):
+        table.take(stored[top : top + strip], out=result[top : top + strip], mode="wrap")
+    return result
+
+
+def resize(image: np.ndarray, size: tuple[int, int]) -> np.ndarray:
+    """Average areas along an axis that shrinks, so that no small calcification is skipped, and interpolate otherwise."""
+    shrunk = min(size[0], image.shape[0]), min(size[1], image.shape[1])
+    if shrunk != image.shape:
+        image = cv2.resize(image, shrunk[::-1], interpolation=cv2.INTER_AREA)
+    return image if shrunk == size else cv2.resize(image, size[::-1], interpolation=cv2.INTER_LINEAR)

@@ -1,0 +1,58 @@
+"""Load a breast's two views as the network's input."""
+
+from collections.abc import Hashable, Mapping, Sequence
+from typing import Any, Literal
+
+import numpy as np
+import torch
+from monai.data import MetaTensor
+from monai.transforms import MapTransform
+
+from monai_mvfusion.cohort.datalist import VIEWS
+from monai_mvfusion.errors import InputError, suggest
+from monai_mvfusion.imaging import DEFAULT_IMAGE_SIZE, ViewCache, check_image_size, prepare_view, to_unit_range
+
+CACHE_MODES = ("off", "read", "write")
+
+
+class LoadViewPaird(MapTransform):
+    """Read the files under "CC" and "MLO" into "image": float32 [2, H, W] in 0..1, oriented, cropped and resized.
+
+    A view that is None becomes a channel of zeros. A file that cannot be used raises ImageError.
+
+    Args:
+        image_size: height and width.
+        crop: keep only the breast. False keeps the whole image, as the paper does.
+        cache: "read" uses the views that are in the disk cache, and "write" also adds the missing ones.
+
+    >>> LoadViewPaird(image_size=(1024, 512))({"CC": "cc.dcm", "MLO": "mlo.dcm"})["image"].shape
+    torch.Size([2, 1024, 512])
+    """
+
+    def __init__(
+        self,
+        image_size: Sequence[int] = DEFAULT_IMAGE_SIZE,
+        *,
+        crop: bool = True,
+        cache: Literal["off", "read", "write"] = "off",
+    ) -> None:
+        super().__init__(VIEWS)
+        if cache not in CACHE_MODES:
+            raise InputError(f"cache cannot be {cache!r}. {suggest(cache, CACHE_MODES)}")
+        self.image_size, self.crop, self.cache = check_image_size(image_size), crop, cache
+        self._view_cache = None if cache == "off" else ViewCache()
+
+    def __call__(self, data: Mapping[Hashable, Any]) -> dict[Hashable, Any]:
+        paths = [data.get(view) for view in VIEWS]
+        if not any(paths):
+            raise InputError(f"a breast needs a path under 'CC' or 'MLO'; this item has the keys {list(data)}")
+        image = np.zeros((len(VIEWS), *self.image_size), np.float32)
+        for channel, path in zip(image, paths, strict=True):
+            if path:
+                to_unit_range(self._levels(path), out=channel)
+        return {**data, "image": MetaTensor(torch.from_numpy(image), meta={"original_channel_dim": 0})}
+
+    def _levels(self, path: str) -> np.ndarray:
+        if self._view_cache is None:
+            return prepare_view(path, self.image_size, crop=self.crop).levels
+        return self._view_cache.levels(path, self.image_size, crop=self.crop, store=self.cache == "write")
