@@ -1,0 +1,125 @@
+"""The public data sets, each as it is downloaded. To add one, add an entry to `DATASETS`."""
+
+import logging
+import re
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from fnmatch import fnmatchcase
+from pathlib import Path
+from typing import Any
+
+from monai_mvfusion.cohort.rows import Row
+from monai_mvfusion.errors import InputError, suggest
+from monai_mvfusion.imaging import Header
+
+logger = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Dataset:
+    """What sets a data set apart from a hospital's export, for which the defaults stand.
+
+    Attributes:
+        tables: The names of its label tables, as lower-case patterns.
+        optional_tables: Those whose absence is worth no warning.
+        rules: Its values for the options of `Rules`.
+        fix_header: Gives a header the patient, side and view that the set keeps elsewhere.
+        fix_row: Changes a row in place.
+        extra: What else travels with a breast, from its patient's ID.
+    """
+
+    tables: Sequence[str] = ()
+    optional_tables: Sequence[str] = ()
+    rules: Mapping[str, Any] = field(default_factory=dict)
+    fix_header: Callable[[Header], Header] = lambda header: header
+    fix_row: Callable[[Row], None] = lambda row: None
+    extra: Callable[[str], dict[str, str]] = lambda patient: {}
+
+    def find_tables(self, folder: Path, files: Sequence[Path]) -> list[Path]:
+        """The set's tables among the `files` of `folder`, or else in the two folders above it."""
+        above = [path for parent in folder.parents[:2] for path in sorted(parent.glob("*.*"))]
+        inside = sorted((path for path in files if _is_table(path)), key=lambda path: (len(path.parts), path))
+        found = {
+            pattern: next((path for path in (*inside, *above) if _is_named(path, pattern)), None)
+            for pattern in (*self.tables, *self.optional_tables)
+        }
+        missing = ", ".join(pattern for pattern in self.tables if not found[pattern])
+        if not any(found.values()):
+            raise InputError(f"Found no {missing} in {folder} or just above it. Say where it is with --labels.")
+        if missing:
+            logger.warning("Found no %s in %s: labels may be missing or incomplete.", missing, folder)
+        return [path for path in found.values() if path]
+
+
+def _is_table(path: Path) -> bool:
+    return path.name.lower().endswith((".csv", ".xlsx"))
+
+
+def _is_named(path: Path, pattern: str) -> bool:
+    return _is_table(path) and fnmatchcase(path.name.lower(), pattern)
+
+
+def _drop_extras(row: Row, pattern: str) -> None:
+    row.extra = {name: value for name, value in row.extra.items() if not re.search(pattern, name)}
+
+
+_CBIS_NAME = re.compile(r"(P_\d+)_(LEFT|RIGHT)_(CC|MLO)(_\d+)?")
+
+
+def _cbis_header(header: Header) -> Header:
+    # The PatientID, like the folder, names the image: Calc-Test_P_00038_LEFT_CC, with _1 added for a lesion's files.
+    names = _CBIS_NAME.findall(header.patient or "") or _CBIS_NAME.findall(str(header.path))
+    if not names:
+        return replace(header, excluded=header.excluded or "not named as a CBIS-DDSM image")
+    patient, side, view, lesion = names[-1]
+    if lesion or re.search("cropped|mask", header.series_description, re.IGNORECASE):
+        return replace(header, excluded="a lesion's crop or mask")
+    return replace(header, patient=patient, laterality=side[0], view=view)
+
+
+def _cbis_row(row: Row) -> None:
+    if part := re.search(
+        "_(train|test)", f"{row.table.name} {row.extra.get('image file path', '')}".replace("-T", "_t")
+    ):
+        row.split = "test" if part[1] == "test" else "training"
+    _drop_extras(row, "file path|abnormality id")
+    row.extra = {name.replace(" ", "_"): value for name, value in row.extra.items()}  # The four tables differ.
+
+
+DATASETS = {
+    "vindr": Dataset(
+        tables=["breast-level_annotations.csv"],
+        rules={
+            "columns": {"path": "image_id", "study": "study_id", "label": "breast_birads"},
+            "label_map": {"1": "skip", "2": "0", "3": "skip", "4": "1", "5": "1"},
+            "patient_key": "study",
+            "prefer_table": True,
+        },
+        fix_row=lambda row: _drop_extras(row, "series_id|height|width"),
+    ),
+    "cmmd": Dataset(
+        tables=["cmmd_clinicaldata*"],
+        rules={"columns": {"patient": "ID1", "label": "classification"}},
+        extra=lambda patient: {"subset": patient.partition("-")[0]},
+    ),
+    "cbis-ddsm": Dataset(
+        tables=[f"{lesion}?case?description?{part}?set*" for lesion in ("calc", "mass") for part in ("train", "test")],
+        rules={"patient_key": "header", "study_key": "patient", "any_lesion": True},
+        fix_header=_cbis_header,
+        fix_row=_cbis_row,
+    ),
+    "rsna": Dataset(
+        tables=["train.csv"],
+        optional_tables=["test.csv"],
+        rules={"columns": {"path": "image_id"}, "study_key": "patient", "prefer_table": True},
+        fix_row=lambda row: _drop_extras(row, "prediction_id"),
+    ),
+}
+
+
+def get_dataset(name: str | None) -> Dataset:
+    if name is None:
+        return Dataset()
+    if (dataset := DATASETS.get(str(name).lower())) is None:
+        raise InputError(f"--dataset cannot be {name!r}. {suggest(name, DATASETS)}")
+    return dataset

@@ -1,0 +1,116 @@
+"""The choices that a user makes about an archive and its table, checked on entry."""
+
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass, field, fields
+from typing import Any, Self
+
+from monai_mvfusion.errors import InputError, suggest
+
+ROLES = ("patient", "study", "accession", "date", "laterality", "label", "path", "view", "split")
+NO_COLUMN = "none"
+
+_CHOICES = {
+    "patient_key": ("header", "study", "folder:N", "column:NAME"),
+    "study_key": ("header", "accession", "date", "patient", "folder:N"),
+    "side_rule": ("both", "benign", "skip"),
+    "visit_rule": ("all", "latest", "earliest", "skip"),
+}
+
+
+@dataclass(frozen=True, kw_only=True)
+class Rules:
+    """The options that `build_datalist` and `find_breasts` share. Each also takes the text that a user types.
+
+    Attributes:
+        columns: The table's column for a role, as in "patient=MRN,label=Pathology". "date=none" turns a role off.
+        label_map: Label values to 0, 1 or skip, as in "1=skip,2=0,3=skip,4=1,5=1".
+        sheet: The sheet to read, where a workbook has several tables.
+        encoding: The encoding of a CSV file.
+        patient_key: What names a patient: header, study, folder:N (the Nth folder level) or column:NAME.
+        study_key: What names a visit: header, accession, date, patient (one visit each) or folder:N.
+        side_rule: For a label with no side where both breasts are there: both, benign (only benign labels go to
+            both) or skip.
+        visit_rule: For a label with no study where there are several: all, latest, earliest or skip.
+        any_lesion: Rows are lesions, and a breast is suspicious if any of its rows is.
+        prefer_table: Where a row that names an image disagrees with its header, the row is right.
+        ignore_leading_zeros: Match 123 in the table to 00123 in a header.
+    """
+
+    columns: Mapping[str, str] = field(default_factory=dict)
+    label_map: Mapping[str, str] = field(default_factory=dict)
+    sheet: str | None = None
+    encoding: str = "utf-8-sig"
+    patient_key: str | None = None
+    study_key: str | None = None
+    side_rule: str | None = None
+    visit_rule: str | None = None
+    any_lesion: bool = False
+    prefer_table: bool = False
+    ignore_leading_zeros: bool = False
+
+    @classmethod
+    def parse(cls, options: Mapping[str, Any], defaults: Mapping[str, Any]) -> Self:
+        """`options` on top of a data set's `defaults`. None means that an option was not given."""
+        known = {each.name: each.type for each in fields(cls)}
+        values = dict(defaults)
+        for name, value in options.items():
+            if name not in known:
+                raise InputError(f"There is no option {flag(name)}. {suggest(flag(name), map(flag, known))}")
+            if value is None:
+                continue
+            if name == "columns":
+                values[name] = {**defaults.get(name, {}), **_columns(value)}
+            elif name == "label_map":
+                values[name] = _pairs(name, value, "2=0,4=1,3=skip")
+            elif known[name] is bool:
+                values[name] = switch(name, value)
+            else:
+                values[name] = _choice(name, str(value).strip()) if name in _CHOICES else str(value)
+        source, _, column = values.get("patient_key", "").partition(":")
+        if source == "column":
+            values["columns"] = {**values.get("columns", {}), "patient": column}
+        return cls(**values)
+
+    @property
+    def patients_from_table(self) -> bool:
+        return (self.patient_key or "").startswith("column:")
+
+
+def flag(name: str) -> str:
+    return "--" + name.replace("_", "-")
+
+
+def switch(name: str, value: object) -> bool:
+    # Any text is true to Python, "false" included.
+    if str(value).lower() not in ("true", "false"):
+        raise InputError(f"{flag(name)} is on or off (True or False); got {value!r}.")
+    return str(value).lower() == "true"
+
+
+def _choice(name: str, value: str) -> str:
+    form = re.sub(r"^column:.+", "column:NAME", re.sub(r"^folder:[1-9][0-9]{0,2}$", "folder:N", value))
+    if form not in _CHOICES[name] or value == "folder:N":
+        level = " N is a level: folder:1 means the folders directly in the image folder." if "folder" in value else ""
+        raise InputError(f"{flag(name)} cannot be {value!r}. Choose from: {', '.join(_CHOICES[name])}.{level}")
+    return value
+
+
+def _columns(value: object) -> dict[str, str]:
+    pairs = _pairs("columns", value, "patient=MRN,label=Pathology")
+    columns = {role.lower().replace("side", "laterality"): name for role, name in pairs.items()}
+    for role in columns:
+        if role not in ROLES:
+            raise InputError(f"--columns has no role {role!r}. {suggest(role, ROLES)}")
+    return columns
+
+
+def _pairs(name: str, value: object, example: str) -> dict[str, str]:
+    if isinstance(value, Mapping):
+        return {str(key).strip(): str(target).strip() for key, target in value.items()}
+    # A comma that no "=" follows is part of a column's name.
+    parts = [part.rpartition("=") for part in re.split(r",(?=[^,]*=)", str(value).strip(", "))]
+    pairs = {key.strip(): target.strip() for key, _, target in parts}
+    if not (all(pairs) and all(pairs.values()) and len(pairs) == len(parts)):
+        raise InputError(f"{flag(name)} takes NAME=VALUE pairs, each name once, such as {example}; got {value!r}.")
+    return pairs
