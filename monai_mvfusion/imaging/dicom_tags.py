@@ -45,7 +45,9 @@ class Tags:
         if value.isascii() and b"\x1b" not in value:
             return value.decode().strip(" \0")
         encodings = convert_encodings(self.raw("SpecificCharacterSet").decode("latin-1").strip(" \0").split("\\"))
-        return decode_bytes(value, encodings, TEXT_VR_DELIMS).strip(" \0")
+        text = decode_bytes(value, encodings, TEXT_VR_DELIMS)
+        # Replacement characters would make two different IDs equal.
+        return (value.decode("latin-1") if "\ufffd" in text else text).strip(" \0")
 
     def code(self, keyword: str) -> str:
         return self.text(keyword).upper()

@@ -10,13 +10,16 @@ from monai_mvfusion.imaging.outline import box_of, breast_mask, find_body, find_
 from monai_mvfusion.imaging.sampling import resize, sample_grid
 
 NO_OUTLINE = "no breast outline found, so the whole image is used"
-INVERTED = "the background is brighter than the breast: the image may be inverted"
+INVERTED = "the background is brighter than the breast, so the image may be inverted"
 UNCLEAR_SIDE = "the side of the chest wall is unclear"
 TURNED = "the breast lay on its side with no orientation tag; it was turned and may be upside down"
 ON_ITS_SIDE = "the breast seems to lie on its side, against its orientation tag"
-WASHED_OUT = "most of the breast is pure white: the window may not fit the pixel values"
+UPSIDE_DOWN_CC = "by its orientation tag this is either upside down or the other breast"
+WASHED_OUT = "most of the breast is pure white, so the window may not fit the pixel values"
 
 _THUMBNAIL_SIDE = 256
+_FAT_FROM = 0.3  # of the way from the stored value of air to that of visible tissue
+_FAT_LEVEL = 8
 
 
 @dataclass(frozen=True)
@@ -98,11 +101,25 @@ def find_layout(image: np.ndarray, *, table: np.ndarray | None = None, quarter_t
 
 def _thumbnail(image: np.ndarray, table: np.ndarray | None) -> np.ndarray:
     sample = sample_grid(image)
-    brightness = sample.astype(np.float32) if table is None else table.take(sample, mode="wrap")
-    levels = cv2.convertScaleAbs(brightness, alpha=255)
+    if table is None:
+        levels = cv2.convertScaleAbs(sample.astype(np.float32), alpha=255)
+    else:
+        levels = _thumbnail_table(sample_grid(sample, 64), table).take(sample, mode="wrap")
     if max(levels.shape) > _THUMBNAIL_SIDE and not any(length % 2 for length in levels.shape):
         levels = resize(levels, (levels.shape[0] // 2, levels.shape[1] // 2))
     return cv2.medianBlur(levels, 3)
+
+
+def _thumbnail_table(stored: np.ndarray, table: np.ndarray) -> np.ndarray:
+    """`table` in 8 bits, but with fat that a narrow window turns as black as air lifted just enough to be seen."""
+    levels = np.rint(table * 255).astype(np.uint8)
+    is_black = levels[stored] == 0
+    if is_black.any() and not is_black.all():
+        air, tissue = np.median(stored[is_black]), np.median(stored[~is_black])
+        start, end = sorted((round(air + _FAT_FROM * (tissue - air)), round(tissue)))
+        fat = np.arange(start, end)
+        levels[fat] = np.maximum(levels[fat], _FAT_LEVEL)
+    return levels
 
 
 def _scale(cells: slice, length: int, cell_count: int) -> tuple[int, int]:

@@ -27,7 +27,8 @@ def find_tissue(thumbnail: np.ndarray) -> np.ndarray | None:
     # A full rectangle is an image with lifted air inside black padding, so look again within it.
     body = _largest(tissue)
     inner = box_of(body)
-    if body[inner].mean() > 0.95 and (found := _above_air(thumbnail[inner])) is not None and found.mean() < 0.9:
+    found = _above_air(thumbnail[inner]) if body[inner].mean() > 0.95 else None
+    if found is not None and 0.1 < found.mean() < 0.9:
         tissue[:] = 0
         tissue[inner] = found
     return tissue
@@ -95,8 +96,9 @@ def _above_air(image: np.ndarray) -> np.ndarray | None:
     slope = counts[peak : max(split, peak + _WIDEST_AIR_PEAK) + 1]
     foot = peak + int((np.linspace(slope[0], 0, len(slope)) - slope).argmax())
     is_sharp = foot - peak < _WIDEST_AIR_PEAK and counts[foot] < counts[peak] / 4
-    tissue = (image > foot).view(np.uint8)
-    return tissue if is_sharp and tissue.any() else None
+    # Where a texture fills the frame, what lies above the foot is only the same peak's tail.
+    stands_out = counts[foot + (foot - peak) + 1 :].sum() > counts[foot + 1 :].sum() / 2
+    return (image > foot).view(np.uint8) if is_sharp and stands_out else None
 
 
 def _histogram(image: np.ndarray) -> np.ndarray:

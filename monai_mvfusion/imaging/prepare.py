@@ -1,7 +1,7 @@
 """The one road from a file to what the network sees."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from numbers import Integral
 
 import cv2
@@ -10,7 +10,7 @@ import numpy as np
 from monai_mvfusion.errors import InputError
 from monai_mvfusion.files import StrPath
 from monai_mvfusion.imaging.header import MAX_PIXELS, Side
-from monai_mvfusion.imaging.layout import Layout, Placement, find_layout
+from monai_mvfusion.imaging.layout import UPSIDE_DOWN_CC, Layout, Placement, find_layout
 from monai_mvfusion.imaging.read import Mammogram, read_mammogram
 from monai_mvfusion.imaging.sampling import look_up, resize
 
@@ -50,7 +50,10 @@ def check_image_size(image_size: Sequence[int]) -> tuple[int, int]:
 
 
 def layout_of(image: Mammogram) -> Layout:
-    return find_layout(image.stored, table=image.table, quarter_turns=image.header.quarter_turns)
+    turns = image.header.quarter_turns
+    layout = find_layout(image.stored, table=image.table, quarter_turns=turns)
+    # A CC turned half round looks just like the other breast's, so turning it back could hide a wrong side.
+    return replace(layout, doubts=(*layout.doubts, UPSIDE_DOWN_CC)) if (image.view, turns) == ("CC", 2) else layout
 
 
 def prepare_view(source: StrPath | Mammogram, image_size: Sequence[int], *, crop: bool = True) -> PreparedView:

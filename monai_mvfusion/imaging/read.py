@@ -74,7 +74,7 @@ def read_mammogram(path: StrPath) -> Mammogram:
     if lowest == highest:
         raise ImageError(path, "blank: every pixel has the same value")
     image = Mammogram(header, stored, grayscale.table(stored, lowest, highest))
-    if np.ptp(image.table[sample_grid(stored[::4, ::4])]) == 0 and np.ptp(image.pixels) == 0:
+    if np.ptp(image.table[sample_grid(stored, 64)]) == 0 and np.ptp(image.pixels) == 0:
         raise ImageError(path, "blank: its window or padding leaves every pixel with the same brightness")
     return image
 

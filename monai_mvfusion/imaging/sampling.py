@@ -3,17 +3,16 @@
 import cv2
 import numpy as np
 
-SAMPLE_SIDE = 512
 _STRIP_PIXELS = 2**16
 
 
-def sample_grid(image: np.ndarray) -> np.ndarray:
-    """At most SAMPLE_SIDE pixels a side. A flipped or turned image gives the same sample, flipped or turned."""
-    step = max(image.shape) / SAMPLE_SIDE
+def sample_grid(image: np.ndarray, side: int = 512) -> np.ndarray:
+    """At most `side` pixels a side. A flipped or turned image gives the same sample, flipped or turned."""
+    step = max(image.shape) / side
     if step <= 1:
         return image
     rows, columns = (_symmetric_positions(length, step) for length in image.shape)
-    return image[rows][:, columns]
+    return image[rows].take(columns, axis=1)
 
 
 def _symmetric_positions(length: int, step: float) -> np.ndarray:
@@ -32,7 +31,7 @@ def look_up(table: np.ndarray, stored: np.ndarray) -> np.ndarray:
 
 
 def resize(image: np.ndarray, size: tuple[int, int]) -> np.ndarray:
-    """Average areas along an axis that shrinks, so that no small calcification is skipped, and interpolate otherwise."""
+    """Average areas along an axis that shrinks, so that no calcification is skipped, and interpolate otherwise."""
     shrunk = min(size[0], image.shape[0]), min(size[1], image.shape[1])
     if shrunk != image.shape:
         image = cv2.resize(image, shrunk[::-1], interpolation=cv2.INTER_AREA)
