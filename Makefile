@@ -24,3 +24,8 @@ lint: install
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+# Each host's file adds its own target to test-integrations.
+.PHONY: test-integrations
+test-integrations:
+-include tests/integrations/*.mk

@@ -36,9 +36,13 @@ def atomic_path(target: StrPath, *, durable: bool = True) -> Iterator[Path]:
         scratch.unlink(missing_ok=True)
 
 
-def write_text(target: StrPath, text: str) -> None:
+def write_bytes(target: StrPath, content: bytes | memoryview) -> None:
     with atomic_path(target) as scratch:
-        scratch.write_text(text, encoding="utf-8")
+        scratch.write_bytes(content)
+
+
+def write_text(target: StrPath, text: str) -> None:
+    write_bytes(target, text.encode())
 
 
 def write_json(target: StrPath, data: Any) -> None:

@@ -9,6 +9,7 @@ settings.load_profile("quick")
 
 # Two test workers share two cores.
 os.environ.setdefault("OMP_NUM_THREADS", "1")
+os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 
 
 @pytest.fixture(scope="session", autouse=True)

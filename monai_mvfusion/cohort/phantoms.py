@@ -31,10 +31,10 @@ class Spot:
 def write_phantoms(
     folder: StrPath, *, patients: int, seed: int = 0, shape: tuple[int, int] = (320, 256), task: Task = "lesion"
 ) -> Path:
-    """Write `images/`, `lesions.csv` and `labels.csv` into `folder`, and return the last. Half the breasts are positive.
+    """Write `images/`, `lesions.csv` and `labels.csv` into `folder`, and return the last.
 
-    With `task="lesion"` a positive breast has a mass in both views. With `"two-view"` every view has one, near the
-    chest wall or far from it, and a breast is positive when the two depths agree: one view alone tells nothing.
+    Half the breasts are positive. With `task="lesion"` they have a mass in both views. With `"two-view"` every view has
+    one, near the chest wall or far from it, and the depths agree in a positive breast: one view alone tells nothing.
     """
     folder = Path(folder)
     rng = np.random.default_rng(seed)

@@ -4,21 +4,21 @@ import torch
 from torch import nn
 
 
-class Average(nn.Module):
+class AverageViews(nn.Module):
     widening = 1
 
     def forward(self, cc: torch.Tensor, mlo: torch.Tensor) -> torch.Tensor:
         return (cc + mlo) / 2
 
 
-class Concat(nn.Module):
+class ConcatViews(nn.Module):
     widening = 2
 
     def forward(self, cc: torch.Tensor, mlo: torch.Tensor) -> torch.Tensor:
         return torch.cat([cc, mlo], dim=1)
 
 
-AGGREGATIONS: dict[str, type[Average | Concat]] = {"average": Average, "concat": Concat}
+AGGREGATIONS: dict[str, type[AverageViews | ConcatViews]] = {"average": AverageViews, "concat": ConcatViews}
 # Whether the examined view, then the auxiliary one, is added after the ReLU.
 SKIPS = {"none": (False, False), "examined": (True, False), "auxiliary": (False, True), "both": (True, True)}
 

@@ -83,9 +83,11 @@ class MultiViewFusionNet(nn.Module):
         if not torch.jit.is_tracing() and (image.dim() != 4 or image.shape[1] != 2):
             raise ValueError(f"Expected a [batch, 2, height, width] tensor of CC and MLO, got {list(image.shape)}.")
         present = image.abs().amax(dim=(2, 3), keepdim=True) > 0
-        views = torch.where(present, image, image.flip(1)).flatten(0, 1).unsqueeze(1)
-        features = self.coarse((views - 0.449) / 0.226)  # ImageNet's mean and deviation, averaged over its colours
-        fused = self.fusion(features[0::2], features[1::2])
+        views = (torch.where(present, image, image.flip(1)) - 0.449) / 0.226  # ImageNet's mean and deviation
+        # Reshaping in channels-last order keeps that layout in both passes; mixed layouts slow batch norm tenfold.
+        features = self.coarse(views.flatten(0, 1).unsqueeze(3).permute(0, 3, 1, 2))
+        cc, mlo = features.permute(0, 2, 3, 1).unflatten(0, (-1, 2)).unbind(1)
+        fused = self.fusion(cc.permute(0, 3, 1, 2), mlo.permute(0, 3, 1, 2))
         return self.classifier(self.dropout(self.fine(fused).flatten(1)))
 
 

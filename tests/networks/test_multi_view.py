@@ -88,7 +88,7 @@ def test_logits_stay_float32_under_autocast_and_the_network_can_be_scripted():
 
 
 def test_mistakes_are_named():
-    with pytest.raises(InputError, match="fusion_point cannot be 'midle'. Did you mean 'middle'"):
+    with pytest.raises(InputError, match=r"fusion_point cannot be 'midle'\. Did you mean 'middle'"):
         MultiViewFusionNet(fusion_point="midle")
     with pytest.raises(InputError, match="never learns"):
         MultiViewFusionNet(skip_gain=0)

@@ -1,0 +1,161 @@
+"""Every command and option, as data."""
+
+from dataclasses import dataclass
+from typing import Any
+
+FLAG: dict[str, Any] = {"action": "store_true"}
+ARCHIVE_OPTIONS: dict[str, dict[str, Any]] = {
+    "--labels": {"metavar": "TABLE", "help": "a CSV or xlsx table"},
+    "--dataset": {"help": "vindr, cmmd, cbis-ddsm or rsna"},
+    "--columns": {"metavar": "ROLE=NAME", "help": "as in patient=MRN,label=Pathology"},
+    "--label-map": {"metavar": "VALUE=LABEL", "help": "as in 1=skip,2=0,3=skip,4=1,5=1"},
+    "--sheet": {"help": "the workbook's sheet"},
+    "--encoding": {"help": "the CSV file's encoding, if not UTF-8"},
+    "--patient-key": {"metavar": "KEY", "help": "what names a patient: header, study, folder:N or column:NAME"},
+    "--study-key": {"metavar": "KEY", "help": "what names a visit: header, accession, date, patient or folder:N"},
+    "--side-rule": {"metavar": "RULE", "help": "for a label with no side: both, benign or skip"},
+    "--visit-rule": {"metavar": "RULE", "help": "for a label with no study: all, latest, earliest or skip"},
+    "--any-lesion": FLAG | {"help": "rows are lesions, and a breast is suspicious if any is"},
+    "--prefer-table": FLAG | {"help": "where a row and a header disagree, the row is right"},
+    "--ignore-leading-zeros": FLAG | {"help": "match 123 in the table to 00123 in a header"},
+}
+ARGUMENTS: dict[str, dict[str, Any]] = ARCHIVE_OPTIONS | {
+    "folder": {"metavar": "DIR"},
+    "datalist": {"metavar": "LIST.json"},
+    "datalist?": {"metavar": "LIST.json", "nargs": "?", "help": "the run's own list by default"},
+    "model": {"metavar": "MODEL", "help": "a run or an exported zip"},
+    "source": {"metavar": "DIR|LIST.json"},
+    "--out": {"required": True, "help": "where to write"},
+    "--out?": {"default": "mvfusion-demo", "help": "where to write: mvfusion-demo by default"},
+    "--preset": {"help": "default, or paper for the paper's recipe"},
+    "--overwrite": FLAG | {"help": "replace the trained model that is there"},
+    "--start-from": {"metavar": "MODEL", "help": "fine-tune from a run or an exported zip"},
+    "--trust": FLAG | {"help": "run the bundle's edited configs, which can run any code"},
+    "--dataset-dir": {"metavar": "DIR", "help": "where the list's images are now, if they have moved"},
+    "--section": {"help": "the part of the list to use; all for data from elsewhere"},
+    "--sensitivity": {"type": float, "help": "put the threshold at this sensitivity, such as 0.9"},
+    "--heatmaps": FLAG | {"help": "draw a heatmap on each view"},
+    "--dicom": FLAG | {"help": "write a Structured Report and heatmap Secondary Captures"},
+    "--int8": FLAG | {"help": "use the model that `mvfusion quantize` made"},
+    "--folds": {"type": int, "help": "5 by default"},
+    "--table": {"help": "fusion (the paper's Table 1, the default) or skip (its Table 2)"},
+    "--seeds": {"type": int, "help": "models a row: 3 by default"},
+    "--subgroups": {"metavar": "A,B", "help": "extra columns whose values and metrics the model card may show"},
+    "--seed": {"type": int, "help": "decides who goes to which section"},
+    "--split": {"metavar": "70:15:15", "help": "the shares of training, validation and test"},
+    "--no-audit": {"action": "store_false", "dest": "audit", "help": "read headers only"},
+}
+
+
+@dataclass(frozen=True)
+class Command:
+    function: str  # imported only when it runs, since MONAI takes seconds
+    arguments: str  # keys of ARGUMENTS
+    summary: str
+    example: str
+    next_step: str = ""
+    config: str = ""  # the config whose IDs are further options
+
+
+COMMANDS = {
+    "demo": Command(
+        "workflows.demo:demo",
+        "--out?",
+        "Index, train, predict and evaluate on made-up studies.",
+        "--out demo",
+        "open {result}",
+        "train.json",
+    ),
+    "init": Command(
+        "workflows.configs:init",
+        "folder",
+        "Make a fresh copy of the bundle.",
+        "my-bundle",
+        "in its configs folder, run python -m monai.bundle run training --config_file train.json",
+    ),
+    "index": Command(
+        "cli.files:index",
+        f"folder --out --seed --split --no-audit {' '.join(ARCHIVE_OPTIONS)}",
+        "Pair, label, audit and split an archive into a data list.",
+        "export --labels biopsies.xlsx --out list.json",
+        "mvfusion preview {out} --out preview, then mvfusion train {out} --out run",
+    ),
+    "preview": Command(
+        "workflows.commands:preview",
+        "datalist --out --preset --dataset-dir",
+        "Draw what the network will see, with doubtful breasts first.",
+        "list.json --out preview",
+        "look at the sheets, then mvfusion train {datalist} --out run",
+        "train.json",
+    ),
+    "train": Command(
+        "workflows:train",
+        "datalist --out --preset --overwrite --start-from --sensitivity --dataset-dir --trust",
+        "Train a model, or carry on with an interrupted one.",
+        "list.json --out run --epochs 10 --image-size 512,256",
+        "mvfusion evaluate {out} --out evaluation",
+        "train.json",
+    ),
+    "evaluate": Command(
+        "workflows:evaluate",
+        "model datalist? --out --section --dataset-dir --int8 --trust",
+        "Score unseen, labelled breasts, and write metrics and a report.",
+        "run --out evaluation",
+        "open report.html, then mvfusion predict {model} DIR --out predictions",
+        "evaluate.json",
+    ),
+    "predict": Command(
+        "workflows:predict",
+        f"model source --out --heatmaps --dicom --int8 --dataset-dir --trust {' '.join(ARCHIVE_OPTIONS)}",
+        "Score each breast of a folder or a data list.",
+        "run new-studies --out predictions --heatmaps",
+        "read the status column of {result} for breasts with one view or no score",
+        "inference.json",
+    ),
+    "crossval": Command(
+        "workflows:crossval",
+        "datalist --out --folds --preset --overwrite --dataset-dir",
+        "Cross-validate over all labelled breasts.",
+        "list.json --out crossval --folds 5",
+        "open report.html, then mvfusion train {datalist} --out run",
+        "train.json",
+    ),
+    "ablate": Command(
+        "workflows:ablate",
+        "datalist --out --table --seeds --preset --overwrite --dataset-dir",
+        "Repeat one of the paper's two ablation tables.",
+        "list.json --out table1 --table fusion --seeds 3 --preset paper",
+        "read ablation.md",
+        "train.json",
+    ),
+    "calibrate": Command(
+        "workflows:calibrate",
+        "model datalist? --out --section --sensitivity --dataset-dir --trust",
+        "Fit a model's probabilities and threshold to your own data.",
+        "received.zip list.json --out local-run --sensitivity 0.9",
+        "mvfusion evaluate {out} LIST.json --out evaluation",
+        "evaluate.json",
+    ),
+    "quantize": Command(
+        "workflows:quantize",
+        "model datalist? --dataset-dir --trust",
+        "Add a faster int8 model to a run, if it is as accurate.",
+        "run",
+        "mvfusion predict {model} DIR --out predictions --int8",
+    ),
+    "export": Command(
+        "workflows:export",
+        "model datalist? --out --subgroups --dataset-dir --trust",
+        "Write a bundle zip that holds no patient data.",
+        "run --out model.zip",
+        "send it; the receiver runs mvfusion verify {out}",
+    ),
+    "verify": Command(
+        "workflows:verify",
+        "model --trust",
+        "Check a received zip, and that this machine gives its expected scores.",
+        "model.zip",
+        "mvfusion evaluate {model} LIST.json --section all --out evaluation",
+    ),
+    "clear-cache": Command("cli.files:clear_cache", "", "Delete the cache of decoded images.", ""),
+}

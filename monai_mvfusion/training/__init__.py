@@ -1,0 +1,23 @@
+"""The parts that the bundle's engines are assembled from: data, loss, metrics, handlers and hardware choices."""
+
+from monai_mvfusion.training.augment import AugmentBatch
+from monai_mvfusion.training.averaging import WeightAverage
+from monai_mvfusion.training.hardware import AutocastInferer, Hardware
+from monai_mvfusion.training.loaders import ScoringLoader, TrainingLoader
+from monai_mvfusion.training.loss import ClassFocalLoss
+from monai_mvfusion.training.metrics import ValidationScores
+from monai_mvfusion.training.progress import MeanLoss, Progress, SeedEachEpoch
+
+__all__ = [
+    "AugmentBatch",
+    "AutocastInferer",
+    "ClassFocalLoss",
+    "Hardware",
+    "MeanLoss",
+    "Progress",
+    "ScoringLoader",
+    "SeedEachEpoch",
+    "TrainingLoader",
+    "ValidationScores",
+    "WeightAverage",
+]

@@ -1,0 +1,70 @@
+"""The few collective steps that `torchrun` jobs need. Each also works in a single process."""
+
+import atexit
+import os
+from collections.abc import Callable
+from datetime import timedelta
+from typing import Any, TypeVar
+
+import torch
+import torch.distributed as dist
+
+from monai_mvfusion.errors import InputError
+
+T = TypeVar("T")
+
+
+def join_group() -> None:
+    """Join the other processes, if `torchrun` started this one."""
+    if "RANK" in os.environ and "MASTER_ADDR" in os.environ and not dist.is_initialized():
+        # A shard of a large archive can end hours before another.
+        dist.init_process_group("nccl" if torch.cuda.is_available() else "gloo", timeout=timedelta(hours=24))
+        atexit.register(dist.destroy_process_group)
+        if torch.cuda.is_available():
+            torch.cuda.set_device(int(os.environ["LOCAL_RANK"]))
+
+
+def rank() -> int:
+    return dist.get_rank() if dist.is_available() and dist.is_initialized() else 0
+
+
+def world_size() -> int:
+    return dist.get_world_size() if dist.is_available() and dist.is_initialized() else 1
+
+
+def gather(value: T) -> list[T]:
+    """Every process's value, in rank order."""
+    if world_size() == 1:
+        return [value]
+    values: list[Any] = [None] * world_size()
+    dist.all_gather_object(values, value)
+    return values
+
+
+def from_leader(work: Callable[[], T]) -> T:
+    """Run `work` in the first process only. All get its result, or its complaint."""
+    if world_size() == 1:
+        return work()
+    outcome: list[Any] = [None]
+    if rank() == 0:
+        try:
+            outcome = [work()]
+        except InputError as error:
+            outcome = [error]
+    dist.broadcast_object_list(outcome)
+    if isinstance(outcome[0], InputError):
+        raise outcome[0]
+    return outcome[0]
+
+
+def parallelise(network: torch.nn.Module, device: torch.device) -> torch.nn.Module:
+    """Wrap for DDP, with batch norm synchronised where PyTorch can do that, on CUDA."""
+    if not dist.is_initialized():
+        raise InputError("multi_gpu_train.json needs torchrun. Leave it out to train in one process.")
+    if device.type == "cuda":
+        network = torch.nn.SyncBatchNorm.convert_sync_batchnorm(network)
+    return torch.nn.parallel.DistributedDataParallel(network, device_ids=[device] if device.type == "cuda" else None)
+
+
+def unwrap(network: torch.nn.Module) -> torch.nn.Module:
+    return network.module if isinstance(network, torch.nn.parallel.DistributedDataParallel) else network

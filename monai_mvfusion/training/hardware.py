@@ -1,0 +1,92 @@
+"""Device, precision, memory layout and thread counts, chosen from what the machine has."""
+
+import ctypes
+import os
+import platform
+from dataclasses import dataclass
+from typing import Any, Self
+
+import torch
+from monai.inferers import Inferer
+
+from monai_mvfusion.errors import InputError, suggest
+from monai_mvfusion.parallel import usable_cores
+
+PRECISIONS = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}
+
+
+@dataclass(frozen=True)
+class Hardware:
+    device: torch.device
+    dtype: torch.dtype
+    cores: int
+
+    @classmethod
+    def choose(cls, device: str | torch.device = "auto", precision: str = "auto") -> Self:
+        """The fastest choice for whatever is "auto". Also sets up this process's threads and allocator."""
+        if precision != "auto" and precision not in PRECISIONS:
+            raise InputError(f"precision cannot be {precision!r}. {suggest(precision, ['auto', *PRECISIONS])}")
+        chosen = _device(device)
+        cores = max(1, usable_cores() // int(os.environ.get("LOCAL_WORLD_SIZE", 1)))
+        # PyTorch counts the host's cores, of which a container may own few.
+        torch.set_num_threads(min(cores, torch.get_num_threads()))
+        torch.backends.cudnn.benchmark = True
+        _keep_freed_memory()
+        return cls(chosen, _fastest_dtype(chosen) if precision == "auto" else PRECISIONS[precision], cores)
+
+    @property
+    def scales_gradients(self) -> bool:
+        """Float16 gradients underflow without a scaler, which MONAI's trainer adds with `amp=True`."""
+        return self.device.type == "cuda" and self.dtype == torch.float16
+
+    def place(self, network: torch.nn.Module) -> torch.nn.Module:
+        return network.to(self.device, memory_format=torch.channels_last)  # type: ignore[call-overload]
+
+    def scoring_batch(self, image_size: tuple[int, int]) -> int:
+        """Breasts a step: enough to fill a GPU, or few enough to stay in a CPU's cache."""
+        pixels = 2**23 if self.device.type == "cuda" else 2**18
+        return min(max(pixels // (image_size[0] * image_size[1]), 1), 32)
+
+
+class AutocastInferer(Inferer):
+    """Run a network in the hardware's precision. The engines' own `amp` does nothing on a CPU."""
+
+    def __init__(self, hardware: Hardware) -> None:
+        self.hardware = hardware
+
+    def __call__(self, inputs: torch.Tensor, network: Any, *args: Any, **kwargs: Any) -> torch.Tensor:
+        dtype = self.hardware.dtype
+        with torch.autocast(inputs.device.type, dtype, enabled=dtype != torch.float32):
+            return network(inputs, *args, **kwargs)
+
+
+def best_device() -> torch.device:
+    return torch.device(f"cuda:{torch.cuda.current_device()}" if torch.cuda.is_available() else "cpu")
+
+
+def _device(name: str | torch.device) -> torch.device:
+    try:
+        device = best_device() if name == "auto" else torch.device(name)
+        torch.empty(0, device=device)
+    except (RuntimeError, AssertionError, TypeError, ImportError) as error:
+        raise InputError(f"device {name!r} is not available here. Use auto, cpu or a GPU such as cuda:0.") from error
+    return device
+
+
+def _fastest_dtype(device: torch.device) -> torch.dtype:
+    if device.type == "cuda":
+        major, _ = torch.cuda.get_device_capability(device)
+        return torch.bfloat16 if major >= 8 else torch.float16 if major == 7 else torch.float32
+    # Emulated bf16 is about nine times slower than fp32, so only native instructions count.
+    native = device.type == "cpu" and torch.cpu._is_avx512_bf16_supported()
+    return torch.bfloat16 if native else torch.float32
+
+
+def _keep_freed_memory() -> None:
+    """Stop glibc from returning each step's large buffers to the kernel, which must then zero them again."""
+    if platform.libc_ver()[0] == "glibc":
+        trim_threshold, mmap_threshold, arena_max, largest = -1, -3, -8, 2**31 - 1
+        libc = ctypes.CDLL(None)
+        libc.mallopt(trim_threshold, largest)
+        libc.mallopt(mmap_threshold, largest)
+        libc.mallopt(arena_max, 1)

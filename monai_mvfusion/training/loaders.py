@@ -1,0 +1,89 @@
+"""Batches of breasts, read on threads while the network works. Threads need no fork and no copies between processes."""
+
+import math
+from collections.abc import Iterator, Sequence
+from itertools import islice
+from typing import Any
+
+import numpy as np
+import torch
+from monai.data import Dataset
+
+from monai_mvfusion.errors import ImageError
+from monai_mvfusion.parallel import thread_map
+from monai_mvfusion.training import distributed
+from monai_mvfusion.training.hardware import Hardware
+
+Batch = dict[str, Any]
+
+
+class ScoringLoader:
+    """Each breast of this process's shard once, in order, with no padding.
+
+    A batch has `image`, `index` (places in `dataset.data`), `errors` (the `ImageError` of each index that could not be
+    read, and whose image is blank) and, for labelled breasts, `label`.
+
+    Args:
+        image_size: lets an unreadable breast pass as a blank. Without it, such a breast stops the work.
+    """
+
+    def __init__(
+        self, dataset: Dataset, *, batch_size: int, hardware: Hardware, image_size: Sequence[int] | None = None
+    ) -> None:
+        self.dataset, self.batch_size, self.hardware, self.image_size = dataset, batch_size, hardware, image_size
+
+    def order(self) -> Sequence[int]:
+        return range(distributed.rank(), len(self.dataset), distributed.world_size())
+
+    def __len__(self) -> int:
+        return math.ceil(len(self.order()) / self.batch_size)
+
+    def __iter__(self) -> Iterator[Batch]:
+        cores = self.hardware.cores
+        breasts = thread_map(self._read, self.order(), workers=cores, ahead=self.batch_size + cores)
+        while chunk := list(islice(breasts, self.batch_size)):
+            indices, images, errors = zip(*chunk, strict=True)
+            stacked = torch.empty(len(chunk), *images[0].shape, pin_memory=self.hardware.device.type == "cuda")
+            batch: Batch = {"image": torch.stack(images, out=stacked), "index": indices, "errors": errors}
+            labels = [self.dataset.data[index].get("label") for index in indices]
+            yield batch if None in labels else batch | {"label": torch.tensor(labels)}
+
+    def _read(self, index: int) -> tuple[int, torch.Tensor, ImageError | None]:
+        try:
+            return index, read_image(self.dataset, index), None
+        except ImageError as error:
+            if self.image_size is None:
+                raise
+            # A fresh error holds no traceback, and so no decoded pixels.
+            return index, torch.zeros(2, *self.image_size), ImageError(error.path, error.reason)
+
+
+class TrainingLoader(ScoringLoader):
+    """Full batches in an order that depends only on `seed` and `epoch`, so that a resumed run sees the same ones.
+
+    Args:
+        batch_size: breasts a step over all processes together.
+        balance: draw both classes equally often.
+    """
+
+    def __init__(self, dataset: Dataset, *, batch_size: int, hardware: Hardware, seed: int, balance: bool) -> None:
+        super().__init__(dataset, batch_size=batch_size // distributed.world_size(), hardware=hardware)
+        self.seed, self.balance, self.epoch = seed, balance, 1
+
+    def order(self) -> Sequence[int]:
+        step = self.batch_size * distributed.world_size()
+        draws = math.ceil(len(self.dataset) / step) * step
+        rng = np.random.default_rng([self.seed, self.epoch])
+        labels = np.array([item["label"] if self.balance else 0 for item in self.dataset.data])
+        pools = [np.flatnonzero(labels == label) for label in np.unique(labels)]
+        # Cycling through a pool repeats no breast before all of its class have been seen.
+        drawn = np.concatenate([np.resize(rng.permutation(pool), math.ceil(draws / len(pools))) for pool in pools])
+        return rng.permutation(drawn)[distributed.rank() : draws : distributed.world_size()].tolist()
+
+
+def read_image(dataset: Dataset, index: int) -> torch.Tensor:
+    """`dataset[index]["image"]` as a plain tensor, without the wrapper that logs an error at length and retypes it."""
+    item = dataset.data[index]
+    for transform in dataset.transform.flatten().transforms:  # type: ignore[union-attr]
+        item = transform(item)
+    return item["image"].as_subclass(torch.Tensor)

@@ -1,0 +1,146 @@
+"""The best and the latest checkpoint of a run, and carrying on from the latest."""
+
+import logging
+from typing import Any
+
+from ignite.engine import Events
+from monai.engines import SupervisedEvaluator, SupervisedTrainer
+from torch.optim.lr_scheduler import LRScheduler
+from torch.utils.tensorboard import SummaryWriter
+
+from monai_mvfusion.evaluation.calibration import choose_threshold, fit_calibration
+from monai_mvfusion.files import write_json, write_text
+from monai_mvfusion.training import ValidationScores, distributed
+from monai_mvfusion.workflows.archive import CHECKSUMS
+from monai_mvfusion.workflows.configs import copy_bundle
+from monai_mvfusion.workflows.job import TrainingJob
+from monai_mvfusion.workflows.layout import mark_private
+from monai_mvfusion.workflows.model import cautions, save_model, save_tensors
+from monai_mvfusion.workflows.settings import Settings
+
+logger = logging.getLogger(__name__)
+
+
+class Checkpoints:
+    """After each epoch's validation, keep the model if it is the best so far, then the state to carry on from.
+
+    The best has the highest validation AUC and, among equals, the lowest validation loss. It is calibrated on the same
+    scores, so a run that was stopped is usable as it stands. latest.pt is written last: an epoch that was cut off
+    anywhere is repeated whole.
+    """
+
+    def __init__(
+        self, job: TrainingJob, *, validator: SupervisedEvaluator, scores: ValidationScores, lr_scheduler: LRScheduler
+    ) -> None:
+        self.job, self.validator, self.scores, self.lr_scheduler = job, validator, scores, lr_scheduler
+        self.best = job.stored.best if job.stored else None
+        self.history: list[dict[str, float]] = []
+
+    def attach(self, engine: SupervisedTrainer) -> None:
+        self.trainer = engine
+        if self.job.writes:
+            engine.add_event_handler(Events.EPOCH_COMPLETED, self._save)
+
+    def train(self, trainer: SupervisedTrainer, summary_writer: SummaryWriter | None) -> Settings | None:
+        """Run whatever epochs are left, and release the folder."""
+        job, stored = self.job, self.job.stored
+        try:
+            if stored and stored.finished:
+                logger.info(f"{job.folder.root} has already finished this training. Nothing was changed.")
+                return self.best
+            if stored and stored.checkpoint:
+                self._restore(stored.checkpoint)
+            data = job.data
+            logger.info(f"Training on {len(data.training)} breasts, validating on {len(data.validation)}.")
+            if len(self.history) < job.settings.recipe.epochs:
+                trainer.run()
+            if job.writes and self.best:
+                self.best = self.best.changed(outcome={"finished": True})
+                write_text(job.folder.settings, self.best.model_dump_json(indent=1))
+                self._summarise(self.best)
+            return self.best
+        finally:
+            job.close()
+            if summary_writer:
+                summary_writer.close()
+
+    def _parts(self) -> dict[str, Any]:
+        return {
+            "network": distributed.unwrap(self.trainer.network),
+            "average": self.validator.network,
+            "optimizer": self.trainer.optimizer,
+            "lr_scheduler": self.lr_scheduler,
+        }
+
+    def _restore(self, checkpoint: dict[str, Any]) -> None:
+        for name, part in self._parts().items():
+            part.load_state_dict(checkpoint[name])
+        self.history = checkpoint["history"]
+        state = self.trainer.state
+        state.epoch, state.iteration = len(self.history), len(self.history) * state.epoch_length
+        if scaler_state := checkpoint["scaler"]:
+            # The trainer makes its scaler only as it starts.
+            self.trainer.add_event_handler(
+                Events.STARTED, lambda: self.trainer.scaler and self.trainer.scaler.load_state_dict(scaler_state)
+            )
+        logger.info(f"Carrying on after epoch {state.epoch}.")
+
+    def _save(self) -> None:
+        epoch, folder, scaler = self.trainer.state.epoch, self.job.folder, self.trainer.scaler
+        row = {"epoch": epoch} | self.trainer.state.metrics | self.validator.state.metrics
+        if self.best is None:
+            self._replace_earlier_run()
+        outcome = self.best and self.best.outcome
+        if not outcome or (row["val_auc"], -row["val_loss"]) > (outcome.validation_auc, -outcome.validation_loss):
+            self._keep_as_best(row)
+        self.history.append(row)
+        write_json(folder.history, self.history)
+        state = {name: part.state_dict() for name, part in self._parts().items()}
+        extras = {"history": self.history, "images": self.job.images_digest, "scaler": scaler and scaler.state_dict()}
+        save_tensors(folder.latest, {"format": 1} | state | extras)
+        logger.info(
+            f"Epoch {epoch}/{self.trainer.state.max_epochs}: loss {row['train_loss']:.4f}, "
+            f"validation AUC {row['val_auc']:.3f}, macro F1 {row['val_macro_f1']:.3f}"
+        )
+
+    def _replace_earlier_run(self) -> None:
+        """Only now, with an epoch in hand: a training that fails earlier leaves the folder's model as it was."""
+        job, folder = self.job, self.job.folder
+        derived = [folder.int8, folder.weights.with_suffix(".ts"), folder.weights.with_suffix(".onnx")]
+        if (folder.root / CHECKSUMS).exists():
+            derived += [folder.root / CHECKSUMS, folder.root / "docs" / "README.md"]
+        for file in (folder.latest, folder.weights, folder.settings, folder.history, *derived, *job.old_logs):
+            file.unlink(missing_ok=True)
+        if job.config_dir.resolve() != (folder.root / "configs").resolve():
+            copy_bundle(job.config_dir, folder.root)
+        mark_private(folder.root)
+        job.data.datalist.save(folder.datalist)
+        job.seen.save(folder.seen)
+
+    def _keep_as_best(self, row: dict[str, Any]) -> None:
+        logits, labels = self.scores.compute()
+        margins = (logits[:, 1] - logits[:, 0]).numpy()
+        calibration, settings = fit_calibration(margins, labels), self.job.settings
+        self.best = settings.changed(
+            threshold=choose_threshold(
+                calibration.probabilities(margins), labels, sensitivity=settings.recipe.sensitivity
+            ),
+            outcome={
+                "finished": False,
+                "best_epoch": row["epoch"],
+                "validation_auc": row["val_auc"],
+                "validation_loss": row["val_loss"],
+                "calibration_slope": calibration.slope,
+                "calibration_intercept": calibration.intercept,
+            },
+        )
+        save_model(self.job.folder, self.validator.network.state_dict(), calibration, self.best)
+
+    def _summarise(self, best: Settings) -> None:
+        if outcome := best.outcome:
+            logger.info(
+                f"Wrote {self.job.folder.weights}: epoch {outcome.best_epoch}, validation AUC "
+                f"{outcome.validation_auc:.3f}, threshold {best.threshold:.3f}."
+            )
+        for caution in cautions(best):
+            logger.info(caution)

@@ -1,0 +1,70 @@
+"""The package's own bundle: finding it, copying it, and telling an edited copy from it."""
+
+import hashlib
+from pathlib import Path
+
+from monai_mvfusion.errors import InputError
+from monai_mvfusion.files import StrPath, read_json, write_bytes
+
+_PACKAGE = Path(__file__).parents[1]
+# A wheel carries the bundle inside the package; a checkout has it at the top.
+BUNDLE = (
+    _PACKAGE / "bundle"
+    if (_PACKAGE / "bundle").is_dir()
+    else _PACKAGE.parent / "bundles" / "mvfusion_mammo_classification"
+)
+CONFIGS = BUNDLE / "configs"
+RELEASED = Path(__file__).with_name("released_configs.json")
+
+
+def init(folder: StrPath) -> Path:
+    """Put a fresh copy of the bundle in a new or empty folder."""
+    folder = Path(folder)
+    require_empty(folder)
+    copy_bundle(CONFIGS, folder)
+    return folder
+
+
+def require_empty(folder: Path) -> None:
+    if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
+        raise InputError(f"{folder} is not an empty folder. Name a new one.")
+
+
+def copy_bundle(configs: Path, folder: Path) -> None:
+    """Copy `configs`, and the package's bundle docs where `folder` has none of that name."""
+    docs = [file for file in (BUNDLE / "docs").iterdir() if not (folder / "docs" / file.name).exists()]
+    for part, files in (("configs", config_files(configs)), ("docs", docs)):
+        for file in files:
+            write_bytes(folder / part / file.name, file.read_bytes())
+
+
+def config_digests(configs: Path) -> dict[str, str]:
+    """A hash of each file, blind to the white space that editors and git change."""
+    return {
+        file.name: hashlib.sha256(b" ".join(file.read_bytes().split())).hexdigest() for file in config_files(configs)
+    }
+
+
+def edited_configs(configs: Path) -> list[str]:
+    """The files in `configs` that no release of the package has shipped."""
+    released, current = read_json(RELEASED), config_digests(CONFIGS)
+    return [
+        name
+        for name, digest in config_digests(configs).items()
+        if digest != current.get(name) and digest not in released.get(name, [])
+    ]
+
+
+def configs_for(bundle: Path, *, trust: bool, shown_as: object = None) -> Path:
+    """The package's configs, unless the bundle's own were edited and the user trusts them."""
+    edited = edited_configs(bundle / "configs")
+    if edited and not trust:
+        raise InputError(
+            f"{shown_as or bundle} has edited configs ({', '.join(edited)}), and a config can run any code. "
+            "Read them, and pass --trust to run them."
+        )
+    return bundle / "configs" if edited else CONFIGS
+
+
+def config_files(folder: Path) -> list[Path]:
+    return sorted(file for file in folder.glob("*") if file.is_file() and not file.name.startswith("."))

@@ -1,0 +1,140 @@
+"""The steps of evaluate.json after its evaluator is built: score unseen patients and write the three result files."""
+
+import logging
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Annotated, Any
+
+from monai.engines import SupervisedEvaluator
+
+from monai_mvfusion.cohort.datalist import SPLIT_SECTIONS, VIEWS, DataList, Item, load_datalist
+from monai_mvfusion.errors import InputError
+from monai_mvfusion.evaluation.metrics import score_rows
+from monai_mvfusion.files import StrPath, read_json, write_json
+from monai_mvfusion.reports.report import write_report
+from monai_mvfusion.reports.tables import write_predictions
+from monai_mvfusion.training import distributed
+from monai_mvfusion.workflows.layout import RunFolder, mark_private
+from monai_mvfusion.workflows.model import cautions, trained_settings
+from monai_mvfusion.workflows.scoring import score_items
+from monai_mvfusion.workflows.seen import Seen, leave_out
+from monai_mvfusion.workflows.settings import Settings, checked, one_of
+from monai_mvfusion.workflows.training_data import require_files
+
+logger = logging.getLogger(__name__)
+
+UNKNOWN_OVERLAP = "Overlap with the training patients cannot be checked: these weights came without their list."
+
+
+def labelled_breasts(
+    bundle_root: StrPath, datalist: StrPath | None, dataset_dir: StrPath | None, section: str
+) -> list[Item]:
+    """The labelled breasts of a section, from `datalist` or else the run's own list. Empty if there is neither."""
+    section = checked(Annotated[str, one_of("test", "validation", "all")], section, name="section")
+    own = RunFolder(Path(bundle_root)).datalist
+    if not datalist and not own.exists():
+        return []
+    path = str(datalist or own)
+    items = load_datalist(path, root=dataset_dir).resolved(*([] if section == "all" else [section]))
+    items = [item for item in items if "label" in item]
+    if not items:
+        hint = "" if section == "all" else " For data from elsewhere, pass --section all."
+        raise InputError(f"{path} has no labelled breast in the section {section!r}.{hint}")
+    return items
+
+
+def evaluate_to_folder(
+    evaluator: SupervisedEvaluator, *, bundle_root: StrPath, items: list[Item], output_dir: StrPath, match_ids: bool
+) -> dict[str, Any]:
+    """Write metrics.json, predictions.csv and report.html, and return the metrics."""
+    folder = RunFolder(Path(bundle_root))
+    settings, seen = trained_settings(folder.root), Seen.read(folder.seen)
+    if not items:
+        raise InputError("This model holds no data list, so name one: mvfusion evaluate MODEL LIST.json --out DIR")
+    items, known = leave_out(items, seen.trained | seen.validated, match_ids=checked(bool, match_ids, name="match_ids"))
+    left_out = {"patients": len({item["patient"] for item in known}), "breasts": len(known), "checked": seen.complete}
+    notes = [f"Left out {left_out['patients']} patients ({len(known)} breasts) that the run trained or validated on."]
+    if not items:
+        raise InputError(f"{notes[0]} None remains. If these are other people with equal IDs, pass --match_ids False.")
+    if not seen.complete:
+        notes = [*notes[: len(known)], UNKNOWN_OVERLAP]
+
+    rows = score_each_view(evaluator, settings, items)
+    cohort = (
+        count_sections(load_datalist(folder.datalist), ("training", "validation")) if folder.datalist.exists() else {}
+    )
+    return distributed.from_leader(
+        lambda: write_evidence(
+            Path(output_dir),
+            title="Evaluation",
+            rows=rows,
+            settings=settings,
+            runs=[folder],
+            cohort=cohort | {"evaluated": count(rows)},
+            notes=notes,
+            facts={"threshold": settings.threshold, "left_out": left_out},
+        )
+    )
+
+
+def score_each_view(evaluator: SupervisedEvaluator, settings: Settings, items: list[Item]) -> list[Item]:
+    """Scored breasts. If the model can, those with two views are also scored from each view alone."""
+    require_files([item for item in items if not item.get("status")])
+    rows = [item | score for item, score in zip(items, score_items(evaluator, settings, items), strict=True)]
+    pairs = [row for row in rows if row["status"] == "ok" and settings.recipe.view_dropout > 0]
+    for view, other in (VIEWS, VIEWS[::-1]):
+        alone = score_items(evaluator, settings, [row | {other: None, "status": None} for row in pairs])
+        for row, score in zip(pairs, alone, strict=True):
+            row[f"probability_{view}"], row[f"prediction_{view}"] = score["probability"], score["prediction"]
+    return rows
+
+
+def write_evidence(
+    out: Path,
+    *,
+    title: str,
+    rows: list[Item],
+    settings: Settings,
+    runs: Sequence[RunFolder],
+    cohort: dict[str, dict[str, int]],
+    notes: list[str],
+    facts: dict[str, Any],
+) -> dict[str, Any]:
+    notes = cautions(settings) + notes
+    metrics = score_rows(rows) | facts | {"demo": settings.demo, "notes": notes}
+    mark_private(out)
+    write_predictions(out / "predictions.csv", rows)
+    write_json(out / "metrics.json", metrics)
+    write_report(
+        out / "report.html",
+        title=title,
+        rows=rows,
+        metrics=metrics,
+        settings=settings.model_dump(mode="json", exclude={"threshold", "outcome"} if runs[1:] else None),
+        histories=[read_json(run.history) for run in runs if run.history.exists()],
+        cohort=cohort,
+        notes=notes,
+        demo=settings.demo,
+    )
+    for line in (*notes, _headline("AUC", metrics["auc"]), _headline("Macro F1", metrics["macro_f1"])):
+        logger.info(line)
+    logger.info(f"Wrote metrics.json, predictions.csv and report.html in {out}")
+    return metrics
+
+
+def count(items: Sequence[Item]) -> dict[str, int]:
+    suspicious = sum(item["label"] for item in items)
+    patients = len({item["patient"] for item in items})
+    return {"patients": patients, "breasts": len(items), "benign": len(items) - suspicious, "suspicious": suspicious}
+
+
+def count_sections(datalist: DataList, sections: Sequence[str] = SPLIT_SECTIONS) -> dict[str, dict[str, int]]:
+    return {section: count(datalist.items(section)) for section in sections}
+
+
+def _headline(name: str, estimate: dict[str, Any]) -> str:
+    if estimate["value"] is None:
+        return f"{name}: {estimate['note']}"
+    if estimate["low"] is None:
+        return f"{name} {estimate['value']:.3f} ({estimate['note']})"
+    return f"{name} {estimate['value']:.3f} (95% interval {estimate['low']:.3f} to {estimate['high']:.3f})"

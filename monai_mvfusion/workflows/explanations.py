@@ -1,0 +1,61 @@
+"""Heatmaps and DICOM results of one scored breast."""
+
+import hashlib
+import logging
+import re
+from pathlib import Path
+
+import numpy as np
+import torch
+
+from monai_mvfusion import __version__
+from monai_mvfusion.cohort.datalist import VIEWS, Item
+from monai_mvfusion.errors import ImageError
+from monai_mvfusion.evaluation.heatmaps import view_heatmaps
+from monai_mvfusion.imaging import prepare_view, read_mammogram
+from monai_mvfusion.reports.overlays import draw_heatmap, write_heatmap
+from monai_mvfusion.workflows.settings import Settings
+
+logger = logging.getLogger(__name__)
+
+
+class Explainer:
+    """Write PNGs into `out`/heatmaps, and a Structured Report with Secondary Captures into `out`/dicom."""
+
+    def __init__(self, network: torch.nn.Module, settings: Settings, out: Path, *, heatmaps: bool, dicom: bool) -> None:
+        self.network, self.settings, self.out, self.heatmaps = network, settings, out, heatmaps
+        self._write_dicom = None
+        if dicom:  # imported now, so that a missing extra stops the command before any work
+            from monai_mvfusion.reports.dicom import write_dicom_results
+
+            self._write_dicom = write_dicom_results
+
+    def write(self, row: Item) -> list[Path]:
+        overlays, written = self._overlays(row), []
+        if self.heatmaps:
+            for view, overlay in overlays.items():
+                written.append(self.out / "heatmaps" / f"{breast_name(row)}_{view}.png")
+                write_heatmap(written[-1], overlay, note=row.get("note"))
+        if self._write_dicom:
+            model = {"name": "monai-mvfusion", "version": __version__}
+            model |= self.settings.model_dump(include={"threshold", "class_names", "demo"})
+            try:
+                written += self._write_dicom(self.out / "dicom", row, overlays=overlays, model=model)
+            except ImageError as error:
+                logger.warning(f"No DICOM result for {error}")
+        return written
+
+    def _overlays(self, row: Item) -> dict[str, np.ndarray]:
+        size, crop = self.settings.preprocessing.image_size, self.settings.preprocessing.crop
+        mammograms = {view: read_mammogram(row[view]) for view in VIEWS if row[view]}
+        prepared = {view: prepare_view(mammogram, size, crop=crop) for view, mammogram in mammograms.items()}
+        image = np.stack([prepared[view].pixels if view in prepared else np.zeros(size, np.float32) for view in VIEWS])
+        with torch.enable_grad():
+            maps = view_heatmaps(self.network, torch.from_numpy(image).to(next(self.network.parameters()).device))
+        return {view: draw_heatmap(mammograms[view], prepared[view].placement.restore(maps[view])) for view in maps}
+
+
+def breast_name(item: Item) -> str:
+    """A file name that is safe whatever the IDs hold, and that differs between visits."""
+    visit = hashlib.sha256(ascii([item["patient"], item["study"]]).encode()).hexdigest()[:8]
+    return f"{re.sub(r'[^A-Za-z0-9-]', '_', item['patient'])[:40].lstrip('-')}_{visit}_{item['laterality']}"

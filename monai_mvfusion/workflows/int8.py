@@ -1,0 +1,41 @@
+"""Run a quantised model on ONNX Runtime."""
+
+import os
+from pathlib import Path
+from types import ModuleType
+
+import torch
+
+from monai_mvfusion.errors import InputError
+
+
+def onnxruntime() -> ModuleType:
+    os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # read as the library loads
+    try:
+        import onnxruntime
+    except ImportError as error:
+        raise InputError('An int8 model needs ONNX Runtime. Install it with: pip install ".[int8]"') from error
+    onnxruntime.disable_telemetry_events()
+    return onnxruntime
+
+
+class Int8Network:
+    def __init__(self, model: bytes, *, cores: int) -> None:
+        runtime = onnxruntime()
+        options = runtime.SessionOptions()
+        options.intra_op_num_threads = cores
+        # A spinning thread would take a core from the decoders.
+        options.add_session_config_entry("session.intra_op.allow_spinning", "0")
+        # Processors without VNNI would otherwise overflow.
+        options.add_session_config_entry("session.x64quantprecision", "1")
+        self.session = runtime.InferenceSession(model, options, providers=["CPUExecutionProvider"])
+
+    @classmethod
+    def read(cls, path: Path, *, weights_digest: str, cores: int) -> "Int8Network":
+        network = cls(path.read_bytes(), cores=cores) if path.is_file() else None
+        if not network or network.session.get_modelmeta().custom_metadata_map.get("weights") != weights_digest:
+            raise InputError("This model has no int8 form of its present weights. Make one with: mvfusion quantize RUN")
+        return network
+
+    def __call__(self, image: torch.Tensor) -> torch.Tensor:
+        return torch.from_numpy(self.session.run(None, {"image": image.cpu().numpy()})[0])

@@ -1,0 +1,53 @@
+"""Scores kept as they are made, so that an interrupted prediction carries on."""
+
+import contextlib
+import hashlib
+import json
+import secrets
+import shutil
+from collections.abc import Callable, Iterator
+from pathlib import Path
+
+from monai_mvfusion.cohort.datalist import VIEWS, Item
+from monai_mvfusion.training import distributed
+from monai_mvfusion.workflows.scoring import Score
+
+
+class Journal:
+    """Lines of a key and a score, in a hidden folder of the output. A key covers the model, options and files."""
+
+    def __init__(self, output_dir: Path, *, signature: str) -> None:
+        self.folder, self.signature = output_dir / ".unfinished", signature
+
+    def key(self, item: Item) -> str:
+        stamps = [_stamp(item[view]) for view in VIEWS]
+        breast = [item["patient"], item["study"], item["laterality"]]
+        return hashlib.blake2b(ascii([self.signature, breast, stamps]).encode(), digest_size=12).hexdigest()
+
+    def read(self) -> dict[str, Score]:
+        # Machines may each see a folder of their own.
+        return {key: score for shard in distributed.gather(dict(self._lines())) for key, score in shard.items()}
+
+    @contextlib.contextmanager
+    def writer(self) -> Iterator[Callable[[str, Score], None]]:
+        self.folder.mkdir(parents=True, exist_ok=True)
+        with (self.folder / f"{secrets.token_hex(6)}.jsonl").open("w", encoding="utf-8", buffering=1) as stream:
+            yield lambda key, score: print(json.dumps([key, score]), file=stream)
+
+    def discard(self) -> None:
+        shutil.rmtree(self.folder, ignore_errors=True)
+
+    def _lines(self) -> Iterator[tuple[str, Score]]:
+        for file in self.folder.glob("*.jsonl"):
+            for line in file.read_bytes().splitlines():
+                with contextlib.suppress(ValueError):  # a killed process leaves half a line
+                    key, score = json.loads(line)
+                    yield key, score
+
+
+def _stamp(path: str | None) -> object:
+    try:
+        status = Path(path).stat() if path else None
+    except OSError:
+        status = None
+    return path, status and (status.st_size, status.st_mtime_ns, status.st_ctime_ns)

@@ -1,0 +1,94 @@
+"""A trained model, in a run or an exported zip. Only its settings and weights are taken from it."""
+
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+from io import BytesIO
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+import torch
+
+from monai_mvfusion.errors import InputError
+from monai_mvfusion.evaluation.calibration import Calibration
+from monai_mvfusion.files import StrPath, atomic_path, write_bytes
+from monai_mvfusion.networks import MultiViewFusionNet
+from monai_mvfusion.networks.pretrained import read_weights
+from monai_mvfusion.workflows.archive import unpack, verify_checksums
+from monai_mvfusion.workflows.configs import configs_for
+from monai_mvfusion.workflows.layout import RunFolder
+from monai_mvfusion.workflows.settings import DEMO_NOTE, Settings
+
+
+@dataclass(frozen=True)
+class Model:
+    folder: RunFolder
+    settings: Settings
+    configs: Path  # the ones to run: the package's, or trusted edited ones
+
+    def network(self) -> MultiViewFusionNet:
+        """The calibrated network, in float32 on the CPU."""
+        network = MultiViewFusionNet(**self.settings.network.model_dump())
+        load_weights(network, self.folder.weights)
+        return network.eval()
+
+
+@contextmanager
+def open_model(source: StrPath, *, trust: bool = False) -> Iterator[Model]:
+    """Open a run, an exported zip or an unpacked one. A zip stays unpacked in a temporary folder while it is open."""
+    source = Path(source).absolute()
+    with ExitStack() as stack:
+        if source.is_file():
+            root = unpack(source, Path(stack.enter_context(TemporaryDirectory(prefix="mvfusion-"))))
+        else:
+            root = source
+        configs = configs_for(root, trust=trust, shown_as=source)
+        verify_checksums(root, shown_as=source)
+        yield Model(RunFolder(root), trained_settings(root, shown_as=source), configs)
+
+
+def trained_settings(root: StrPath, *, shown_as: object = None) -> Settings:
+    folder = RunFolder(Path(root))
+    if not (folder.settings.is_file() and folder.weights.is_file()):
+        raise InputError(
+            f"{shown_as or root} holds no trained model: models/model.pt and models/settings.json are needed. "
+            "Train one with: mvfusion train LIST.json --out RUN"
+        )
+    return Settings.read(folder.settings)
+
+
+def cautions(settings: Settings) -> list[str]:
+    """What anyone who uses this model's scores must be told."""
+    notes = [f"{DEMO_NOTE}."] if settings.demo else []
+    if settings.outcome and not settings.outcome.finished:
+        notes.append("Training has not finished: these are the best weights so far.")
+    return notes
+
+
+def load_weights(network: torch.nn.Module, path: Path) -> None:
+    weights = read_weights(path)
+    try:
+        network.load_state_dict(weights)
+    except RuntimeError as error:
+        raise InputError(f"{path} does not fit the network that settings.json describes.") from error
+    if not all(value.isfinite().all() for value in weights.values()):
+        raise InputError(f"{path} holds weights that are not finite numbers.")
+
+
+def save_model(
+    folder: RunFolder, weights: dict[str, torch.Tensor], calibration: Calibration, settings: Settings
+) -> None:
+    """Write the weights, with the calibration folded into the last layer, and their settings: both or neither."""
+    weights = {name: value.detach().cpu().contiguous() for name, value in weights.items()}
+    folded = calibration.fold(weights["classifier.weight"], weights["classifier.bias"])
+    weights["classifier.weight"], weights["classifier.bias"] = folded
+    with atomic_path(folder.settings) as settings_file:
+        settings_file.write_text(settings.model_dump_json(indent=1), encoding="utf-8")
+        save_tensors(folder.weights, weights)
+
+
+def save_tensors(path: Path, content: object) -> None:
+    # Through memory, because PyTorch's writer reports a full disk as an obscure RuntimeError.
+    buffer = BytesIO()
+    torch.save(content, buffer)
+    write_bytes(path, buffer.getbuffer())

@@ -1,0 +1,65 @@
+"""A model that stays loaded, for programs that score a few breasts at a time."""
+
+import os
+import threading
+from collections.abc import Sequence
+from contextlib import ExitStack
+from pathlib import Path
+from typing import Any, Self
+
+from monai_mvfusion.cohort.datalist import VIEWS, Item
+from monai_mvfusion.errors import InputError
+from monai_mvfusion.files import StrPath
+from monai_mvfusion.workflows import launch
+from monai_mvfusion.workflows.explanations import Explainer
+from monai_mvfusion.workflows.model import open_model
+from monai_mvfusion.workflows.scoring import score_items
+
+
+class Predictor:
+    """inference.json, built once. It gives the probabilities of `mvfusion predict`, and may be shared by threads.
+
+    Args:
+        model: a run or an exported zip.
+        ids: those of inference.json, such as `device` and `precision`.
+
+    Example:
+        with Predictor("run") as predictor:
+            (breast,) = predictor.score([{"CC": "cc.dcm", "MLO": "mlo.dcm"}])
+    """
+
+    def __init__(self, model: StrPath, *, trust: bool = False, **ids: Any) -> None:
+        with ExitStack() as stack:
+            self.model = stack.enter_context(open_model(model, trust=trust))
+            self.settings = self.model.settings
+            ids |= {"bundle_root": self.model.folder.root, "breasts": None}
+            self.evaluator = launch.resolve(
+                launch.parse(["inference.json"], ids, configs=self.model.configs), "evaluator"
+            )
+            self.evaluator.network.load()
+            self._resources = stack.pop_all()
+        self._lock = threading.Lock()
+
+    def score(self, breasts: Sequence[Item]) -> list[Item]:
+        """Each breast, a dict with the paths `CC` and `MLO`, plus its `probability`, `prediction` and `status`."""
+        items = [breast | {view: breast.get(view) and os.fspath(breast[view]) for view in VIEWS} for breast in breasts]
+        if any(not (item["CC"] or item["MLO"] or item.get("status")) for item in items):
+            raise InputError("A breast needs the path of at least one view, under the key 'CC' or 'MLO'.")
+        with self._lock:
+            scores = score_items(self.evaluator, self.settings, items)
+        return [item | score for item, score in zip(items, scores, strict=True)]
+
+    def explain(self, breast: Item, out: StrPath, *, heatmaps: bool = True, dicom: bool = False) -> list[Path]:
+        """Write the heatmaps or DICOM results of a scored breast that has `patient`, `study` and `laterality`."""
+        with self._lock:
+            network = self.evaluator.network.plain
+            return Explainer(network, self.settings, Path(out), heatmaps=heatmaps, dicom=dicom).write(breast)
+
+    def close(self) -> None:
+        self._resources.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        self.close()

@@ -1,0 +1,92 @@
+"""Make a run's int8 model, and keep it only if it ranks the validation breasts as well."""
+
+import logging
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from types import SimpleNamespace
+
+import numpy as np
+from sklearn.metrics import roc_auc_score
+
+from monai_mvfusion.cohort.datalist import Item, load_datalist
+from monai_mvfusion.errors import InputError
+from monai_mvfusion.files import StrPath, write_bytes
+from monai_mvfusion.training.progress import progress_bar
+from monai_mvfusion.transforms import LoadViewPaird
+from monai_mvfusion.workflows.archive import CHECKSUMS, sha256
+from monai_mvfusion.workflows.formats import as_onnx
+from monai_mvfusion.workflows.int8 import Int8Network, onnxruntime
+from monai_mvfusion.workflows.model import Model
+from monai_mvfusion.workflows.predictor import Predictor
+from monai_mvfusion.workflows.training_data import TrainingData, require_files
+
+logger = logging.getLogger(__name__)
+
+MAX_AUC_DROP = 0.005
+CALIBRATION_BREASTS = 32
+
+
+def quantize(
+    model: StrPath, datalist: StrPath | None = None, *, dataset_dir: StrPath | None = None, trust: bool = False
+) -> Path:
+    """Write models/model.int8.onnx. Its ranges come from training images, and validation breasts judge it."""
+    onnxruntime()
+    with Predictor(model, trust=trust, precision="fp32") as predictor:
+        folder = predictor.model.folder
+        if (folder.root / CHECKSUMS).exists() or not (datalist or folder.datalist.exists()):
+            raise InputError(
+                f"quantize needs a run and its data list. For an export, first make a run with `mvfusion calibrate`, "
+                f"then name the list: mvfusion quantize RUN LIST.json (got {model})."
+            )
+        data = TrainingData.select(
+            load_datalist(datalist or folder.datalist, root=dataset_dir),
+            single_views=predictor.settings.recipe.view_dropout > 0,
+        )
+        sample = data.training[:: -(-len(data.training) // CALIBRATION_BREASTS)]
+        require_files(sample + data.validation)
+        quantised = _quantised(predictor.model, sample)
+
+        plain = _probabilities(predictor, data.validation)
+        network = predictor.evaluator.network
+        network.runner = Int8Network(quantised, cores=network.hardware.cores)
+        fast = _probabilities(predictor, data.validation)
+
+    before, after = (roc_auc_score([item["label"] for item in data.validation], scores) for scores in (plain, fast))
+    change = f"validation AUC is {after:.4f} against {before:.4f}"
+    change += f", and probabilities move by up to {abs(fast - plain).max():.3f}"
+    if before - after > MAX_AUC_DROP:
+        raise InputError(f"The int8 model is refused: {change}. The AUC may drop by {MAX_AUC_DROP} at most.")
+    write_bytes(folder.int8, quantised)
+    logger.info(f"Wrote {folder.int8}: {change}.")
+    return folder.int8
+
+
+def _probabilities(predictor: Predictor, items: list[Item]) -> np.ndarray:
+    rows = predictor.score(items)
+    if failed := next((row for row in rows if row["probability"] is None), None):
+        raise InputError(f"Validation patient {failed['patient']} was {failed['status']}")
+    return np.array([row["probability"] for row in rows])
+
+
+def _quantised(model: Model, sample: list[Item]) -> bytes:
+    import onnx
+    from onnxruntime import quantization
+
+    preprocessing = model.settings.preprocessing
+    load = LoadViewPaird(preprocessing.image_size, crop=preprocessing.crop, cache="read")
+    with TemporaryDirectory() as scratch, progress_bar("Measuring ranges", total=len(sample), unit="breast") as bar:
+        feeds = ({"image": load(item)["image"].numpy()[None]} for item in sample)
+        path = Path(scratch) / "int8.onnx"
+        quantization.quantize_static(
+            onnx.load_from_string(as_onnx(model.network(), preprocessing.image_size)),
+            path,
+            SimpleNamespace(get_next=lambda: (bar.update(), next(feeds, None))[1]),
+            per_channel=True,
+            activation_type=quantization.QuantType.QUInt8,
+            # Pooling and the classifier stay in float32.
+            op_types_to_quantize=["Conv", "Relu", "MaxPool", "Add", "Concat"],
+            nodes_to_exclude=["/classifier/Add"],
+        )
+        quantised = onnx.load(path)
+    onnx.helper.set_model_props(quantised, {"weights": sha256(model.folder.weights)})
+    return quantised.SerializeToString()

@@ -1,0 +1,111 @@
+"""Export a model as a MONAI bundle zip. It is made anew from settings, weights and counts, not copied from a run."""
+
+import hashlib
+import json
+import logging
+import zipfile
+from collections.abc import Sequence
+from importlib.metadata import distribution
+from io import BytesIO
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from monai_mvfusion.cohort.datalist import load_datalist
+from monai_mvfusion.errors import InputError, suggest
+from monai_mvfusion.evaluation.metrics import score_rows
+from monai_mvfusion.files import StrPath, atomic_path
+from monai_mvfusion.reports.model_card import model_card
+from monai_mvfusion.workflows.archive import CHECKSUMS
+from monai_mvfusion.workflows.configs import config_files
+from monai_mvfusion.workflows.evidence import count_sections, score_each_view
+from monai_mvfusion.workflows.formats import as_onnx, as_torchscript
+from monai_mvfusion.workflows.model import cautions
+from monai_mvfusion.workflows.predictor import Predictor
+from monai_mvfusion.workflows.seen import Seen, leave_out
+from monai_mvfusion.workflows.self_test import self_test_files
+
+logger = logging.getLogger(__name__)
+
+
+def export(
+    model: StrPath,
+    datalist: StrPath | None = None,
+    *,
+    out: StrPath,
+    subgroups: str | Sequence[str] = (),
+    dataset_dir: StrPath | None = None,
+    trust: bool = False,
+) -> Path:
+    """Write the zip. Its model card has metrics on the test section of `datalist`, or of the run's own list.
+
+    Args:
+        subgroups: extra columns whose values may appear in the card, each with its metrics.
+    """
+    out = Path(out)
+    if out.suffix.lower() != ".zip" or not out.stem.strip("."):
+        raise InputError(f"--out must name a .zip file, not {out}.")
+    if out.resolve() == Path(model).resolve():
+        raise InputError(f"--out {out} is the model itself. Name another file.")
+    names = [name.strip() for name in subgroups.split(",")] if isinstance(subgroups, str) else list(subgroups)
+    with Predictor(model, trust=trust) as fast, Predictor(model, trust=trust, precision="fp32") as exact:
+        folder, settings, network = exact.model.folder, exact.settings, exact.model.network()
+        card = model_card(
+            settings=settings.model_dump(mode="json"),
+            cohort=count_sections(load_datalist(folder.datalist), ("training", "validation"))
+            if folder.datalist.exists()
+            else {},
+            metrics=_test_metrics(fast, datalist, dataset_dir, names),
+            cautions=cautions(settings),
+        )
+        files = {f"configs/{file.name}": file.read_bytes() for file in config_files(exact.model.configs)}
+        weights = BytesIO()
+        torch.save(dict(network.state_dict()), weights)
+        files |= self_test_files(exact) | {
+            "LICENSE": _licence(),
+            "docs/README.md": card.encode(),
+            "models/model.pt": weights.getvalue(),
+            "models/settings.json": settings.model_dump_json(indent=1).encode(),
+            "models/model.onnx": as_onnx(network, settings.preprocessing.image_size),
+        }
+        embedded = {"metadata.json": "configs/metadata.json", "settings.json": "models/settings.json"}
+        files["models/model.ts"] = as_torchscript(
+            network, {key: files[name].decode() for key, name in embedded.items()}
+        )
+    digests = {name: hashlib.sha256(content).hexdigest() for name, content in sorted(files.items())}
+    files[CHECKSUMS] = json.dumps({"format": 1, "sha256": digests}, indent=1).encode()
+
+    with atomic_path(out) as scratch, zipfile.ZipFile(scratch, "w") as zipped:
+        for name, content in sorted(files.items()):
+            member = zipfile.ZipInfo(f"{out.stem}/{name}")  # with no date
+            member.external_attr = 0o644 << 16
+            zipped.writestr(member, content)
+    for line in (*cautions(settings), f"Wrote {out}. Read its model card, docs/README.md, before you send it."):
+        logger.info(line)
+    return out
+
+
+def _test_metrics(
+    predictor: Predictor, datalist: StrPath | None, dataset_dir: StrPath | None, subgroups: list[str]
+) -> dict[str, Any] | None:
+    folder = predictor.model.folder
+    path, seen = datalist or folder.datalist, Seen.read(folder.seen)
+    items = load_datalist(path, root=dataset_dir).resolved("test") if datalist or folder.datalist.exists() else []
+    items, _ = leave_out(items, seen.trained | seen.validated)
+    columns = sorted({column for item in items for column in item.get("extra", {})})
+    for name in subgroups:
+        if name not in columns:
+            raise InputError(f"--subgroups: the test breasts have no column {name!r}. {suggest(name, columns)}")
+    if not items:
+        logger.warning("There are no unseen test breasts, so the model card has no metrics.")
+        return None
+    items = [
+        item | {"extra": {name: item["extra"][name] for name in subgroups if name in item.get("extra", {})}}
+        for item in items
+    ]
+    return score_rows(score_each_view(predictor.evaluator, predictor.settings, items))
+
+
+def _licence() -> bytes:
+    return next(file for file in distribution("monai-mvfusion").files or [] if file.name == "LICENSE").read_binary()

@@ -1,0 +1,115 @@
+"""The breasts that a run trains and validates on, checked before the first epoch."""
+
+import hashlib
+import logging
+import zlib
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Self
+
+from monai_mvfusion.cohort.datalist import VIEWS, DataList, Item, describe
+from monai_mvfusion.cohort.index import build_datalist
+from monai_mvfusion.cohort.phantoms import write_phantoms
+from monai_mvfusion.cohort.splits import check_no_leak
+from monai_mvfusion.errors import ImageError, InputError
+from monai_mvfusion.imaging import ViewCache
+from monai_mvfusion.parallel import thread_map
+from monai_mvfusion.training import distributed
+from monai_mvfusion.training.progress import progress_bar
+from monai_mvfusion.workflows.settings import Preprocessing
+
+logger = logging.getLogger(__name__)
+
+DEMO_PATIENTS = 40
+LISTED = 20
+
+
+@dataclass(frozen=True)
+class TrainingData:
+    datalist: DataList
+    training: list[Item]
+    validation: list[Item]
+
+    @classmethod
+    def select(cls, datalist: DataList, *, single_views: bool) -> Self:
+        """Breasts with a bad file are left out, and so are those with one view unless `single_views`."""
+        check_no_leak(datalist)
+        chosen = []
+        for section in ("training", "validation"):
+            items = [item for item in datalist.resolved(section) if not why_unscorable(item, single_views=single_views)]
+            suspicious = sum(item["label"] for item in items)
+            if not 0 < suspicious < len(items):
+                raise InputError(
+                    f"The {section} section needs usable breasts of both classes, and has {len(items) - suspicious} "
+                    f"benign and {suspicious} suspicious. Label more, or change --split in `mvfusion index`."
+                )
+            if len(items) < distributed.world_size():
+                raise InputError(f"The {section} section has fewer breasts than there are processes.")
+            chosen.append(items)
+        return cls(datalist, *chosen)
+
+    def prepare_images(self, preprocessing: Preprocessing) -> str:
+        """Decode every image into the cache, name all that fail, and return a hash of what the network will see."""
+        items = self.training + self.validation
+        require_files(items)
+        paths = [item[view] for item in items for view in VIEWS if item[view]]
+        mine, cache = paths[distributed.rank() :: distributed.world_size()], ViewCache()
+
+        def prepare(path: str) -> int | str:
+            try:
+                return zlib.crc32(cache.levels(path, preprocessing.image_size, crop=preprocessing.crop).data)
+            except ImageError as error:
+                return str(error)
+
+        with progress_bar("Preparing images", total=len(mine), unit="image") as bar:
+            results = []
+            for result in thread_map(prepare, mine):
+                results.append(result)
+                bar.update()
+        results = [result for shard in distributed.gather(results) for result in shard]
+        if failures := [result for result in results if isinstance(result, str)]:
+            raise InputError(
+                f"{len(failures)} images cannot be used:{_listing(failures)}\n`mvfusion index` sets such breasts aside."
+            )
+        return hashlib.sha256(str(sorted(results)).encode()).hexdigest()
+
+
+def why_unscorable(item: Item, *, single_views: bool) -> str | None:
+    if item.get("status"):
+        return item["status"]
+    missing = [view for view in VIEWS if not item.get(view)]
+    if missing and not single_views:
+        return f"{' and '.join(missing)} missing, and this model was not trained for one view"
+    return None
+
+
+def require_files(items: Sequence[Item]) -> None:
+    if missing := [item[view] for item in items for view in VIEWS if item[view] and not Path(item[view]).is_file()]:
+        raise InputError(
+            f"{len(missing)} files of the data list are missing:{_listing(missing)}\n"
+            "If the images have moved, give their new folder with --dataset_dir."
+        )
+
+
+def first_difference(stored: DataList, wanted: DataList) -> str | None:
+    """How two lists differ in what is trained and validated on. Their roots may differ."""
+    for section in ("training", "validation"):
+        before, now = stored.items(section), wanted.items(section)
+        if len(before) != len(now):
+            return f"the {section} section had {len(before)} breasts and now has {len(now)}"
+        for old, new in zip(before, now, strict=True):
+            for key in ("patient", "laterality", "label", "status", *VIEWS, "digests"):
+                if old.get(key) != new.get(key):
+                    return f"in {section}, {key} of {describe(old)} was {old.get(key)} and is now {new.get(key)}"
+    return None
+
+
+def phantom_datalist(folder: Path, *, patients: int = DEMO_PATIENTS) -> DataList:
+    labels = write_phantoms(folder, patients=patients)
+    return build_datalist(folder / "images", labels=labels)
+
+
+def _listing(lines: Sequence[str]) -> str:
+    more = [f"and {len(lines) - LISTED} more"] if len(lines) > LISTED else []
+    return "".join(f"\n  {line}" for line in [*lines[:LISTED], *more])
