@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_validator
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field, ValidationError, model_validator
 
 from monai_mvfusion.errors import InputError, suggest
 from monai_mvfusion.files import StrPath, read_json, write_json
@@ -102,8 +102,15 @@ def _first_problem(error: ValidationError) -> str:
     return f"{place}: {message}" + (f" (and {others} more problems)" if others else "")
 
 
+def _not_empty(text: str) -> str:
+    # pydantic's own length check refuses the names of files that are not UTF-8.
+    if not text:
+        raise ValueError("must not be empty")
+    return text
+
+
 # These models check a file on loading and are the source of data_lists/schema.json.
-_Text = Annotated[str, Field(min_length=1)]
+_Text = Annotated[str, AfterValidator(_not_empty), Field(json_schema_extra={"minLength": 1})]
 _Label = Annotated[int, Field(ge=0, le=1, description="0 benign, 1 suspicious.")]
 
 

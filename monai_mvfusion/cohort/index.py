@@ -143,7 +143,7 @@ def _gather(
     for header in views:
         skipped.pop(header.path, None)
     rows_of, unmatched = _share_out(rows, named, breasts, rules)
-    items = [
+    items: list[Item] = [
         {**dict.fromkeys(VIEWS), "patient": breast.patient, "study": breast.study, "laterality": breast.laterality}
         | label_fields(rows_of[breast], rules)
         for breast in breasts

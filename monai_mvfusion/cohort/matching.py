@@ -77,7 +77,7 @@ class FileFinder:
         found = [header for header in found if header.format] or found  # 1.png, not the 1.json beside it
         if len({header.instance or header.path for header in found}) > 1:
             raise InputError(
-                f"{row.place}: {row.path} could be {found[0].path} or {found[-1].path}. Give its path from {self._root}."
+                f"{row.place}: {row.path} could be {found[0].path} or {found[-1].path}. Give its whole path."
             )
         return [header.path for header in found]
 
@@ -103,18 +103,20 @@ def fill_headers(headers: Sequence[Header], named: Sequence[NamedFile], rules: R
     filled = {header.path: header for header in headers}
     patients = IdMatcher((header.patient for header in headers), (row.patient for row, _ in named), rules)
     first_rows: dict[Path, Row] = {}
-    spellings: dict[str, Row] = {}
+    spellings: dict[tuple[str, ...], Row] = {}
     overruled: list[str] = []
     for row, path in named:
         _check_agree(first_rows.setdefault(path, row), row)
         header = filled[path]
         said: dict[str, Any] = {role: value for role in _FILLED if (value := getattr(row, role))}
         if row.patient and (not header.patient or rules.prefer_table or rules.patients_from_table):
-            _check_spelling(spellings.setdefault(_spelling(row.patient), row), row)
+            _check_spelling(spellings, row, "patient")
         elif row.patient and rules.patient_key in (None, "header"):
             said["patient"] = patients.find(row.patient, row) or row.patient
         else:
             said.pop("patient", None)  # The user's key will replace both.
+        if row.study and (not header.study or rules.prefer_table):
+            _check_spelling(spellings, row, "study")
         for conflict in _conflicts(header, said, rules):
             overruled.append(f"{row.place} gives {conflict}")
             if not rules.prefer_table:
@@ -135,11 +137,14 @@ def _conflicts(header: Header, said: Mapping[str, str], rules: Rules) -> Iterato
             yield f"the {role} {said[role]}, but the header of {header.path} says {held}"
 
 
-def _check_spelling(first: Row, row: Row) -> None:
-    if first.patient != row.patient:
+def _check_spelling(seen: dict[tuple[str, ...], Row], row: Row, role: str) -> None:
+    """Two spellings of one ID would part a pair, or put one patient on both sides of the split."""
+    name = getattr(row, role)
+    first = seen.setdefault((role, row.patient if role == "study" else "", _spelling(name).rstrip(".")), row)
+    if getattr(first, role) != name:
         raise InputError(
-            f"{first.place} has patient {first.patient} and row {row.number} has {row.patient}. Spell one patient "
-            "one way, or the two could land on both sides of the split."
+            f"{first.place} has the {role} {getattr(first, role)!a} and row {row.number} has {name!a}. "
+            f"Spell one {role} one way."
         )
 
 
@@ -153,7 +158,7 @@ def _check_agree(first: Row, row: Row) -> None:
 
 def _fold(text: str) -> str:
     # macOS stores accents decomposed, and it and Windows ignore case.
-    return unicodedata.normalize("NFC", text).casefold()
+    return unicodedata.normalize("NFKC", text).casefold()
 
 
 def _spelling(name: str) -> str:

@@ -1,14 +1,20 @@
 """A label table's rows, with the role of each column and the meaning of each word worked out."""
 
+import logging
 import re
+import unicodedata
+from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass
-from functools import cache
+from functools import lru_cache
 from pathlib import Path
 
+from monai_mvfusion.cohort.datalist import VIEWS
 from monai_mvfusion.cohort.rules import NO_COLUMN, Rules
 from monai_mvfusion.cohort.tables import Table, plain, read_table
 from monai_mvfusion.errors import InputError, suggest
+
+logger = logging.getLogger(__name__)
 
 # For each role, the names that surely mean it, then those that do only when there is no sure one.
 _NAMES = {
@@ -84,7 +90,8 @@ def read_rows(path: Path, rules: Rules) -> list[Row]:
     extras = {index: name for index, name in enumerate(table.columns) if name and index not in roles.values()}
     labels = _label_words(table.columns[roles["label"]], rules.label_map) if "label" in roles else {}
     rows = []
-    for number, cells in table.lines:
+    for number, written in table.lines:
+        cells = [unicodedata.normalize("NFC", cell) for cell in written]  # An accent can be typed in two ways.
         extra = {name: cells[index] for index, name in extras.items() if cells[index]}
         row = Row(path, number, extra, **{role: cells[index] for role, index in roles.items()})
         if not any(getattr(row, role) for role in _KEYS):
@@ -93,6 +100,9 @@ def read_rows(path: Path, rules: Rules) -> list[Row]:
             continue
         _interpret(row, labels, table.columns[roles.get("label", 0)])
         rows.append(row)
+    if "path" in roles and (others := Counter(row.view for row in rows if row.view not in ("", *VIEWS))):
+        counts = ", ".join(f"{view!r} ({count})" for view, count in others.most_common(8))
+        logger.warning("%s lists views that are neither CC nor MLO, and are left out: %s.", path.name, counts)
     return rows
 
 
@@ -130,12 +140,12 @@ def _interpret(row: Row, labels: Mapping[str, str], label_column: str) -> None:
         row.label = meaning
 
 
-@cache
+@lru_cache(maxsize=1024)
 def _word(cell: str) -> str:
     """A value without the ways of spelling it: "BI-RADS 4A" is "4a", and "1.0" is "1". "-1" and "1?" are not "1"."""
-    text = re.sub(r"^bi.?rads\W*(?=\d)", "", cell.casefold())
+    text = re.sub(r"^bi.?rads\W*(?=\d)", "", unicodedata.normalize("NFKC", cell).casefold())
     if re.search(r"\d", text):
-        return re.sub(r"^(\d+)[.,]0+$", r"\1", text).replace(" ", "")
+        return re.sub(r"^(\d+)([.,]0*)?(e\+0+)?$", r"\1", text).replace(" ", "")
     return re.sub(r"[\s_/.-]+", "", text) or text
 
 

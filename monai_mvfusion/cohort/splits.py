@@ -56,7 +56,8 @@ def split_items(items: Sequence[Item], shares: Sequence[float], *, seed: int) ->
     names: dict[int, str] = {}
     for item, group in zip(items, groups, strict=True):
         labels[group][item["label"]] += 1
-        names[group] = min(names.get(group, item["patient"]), item["patient"])
+        patient: str = item["patient"]
+        names[group] = min(names.get(group, patient), patient)
     order = sorted(labels, key=lambda group: hashlib.sha256(f"{seed} {names[group]!a}".encode()).digest())
 
     open_parts = [part for part, share in enumerate(shares) if share]

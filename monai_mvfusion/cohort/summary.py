@@ -15,7 +15,7 @@ def summarise(datalist: DataList) -> str:
     doubtful = [item for item in items if "status" in item] + [
         item for item in items if item.get("flags") and "status" not in item
     ]
-    lines = [f"{len(doubtful)} breasts need a look; `mvfusion preview` shows them first:"] if doubtful else []
+    lines = [f"Doubtful breasts ({len(doubtful)}), which `mvfusion preview` shows first:"] if doubtful else []
     for item in doubtful[:_EXAMPLES]:
         notes = [f"not used ({item['status']})"] if "status" in item else item["flags"]
         lines.append(f"  {describe(item)}: {'; '.join(notes)}")

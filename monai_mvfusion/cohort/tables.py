@@ -17,6 +17,7 @@ from monai_mvfusion.errors import InputError, suggest
 
 MAX_TABLE_BYTES = 256 * 2**20
 _TITLE_ROWS = 50
+_END = "END"
 _DELIMITERS = ",;\t|"
 
 Line = tuple[int, list[str]]
@@ -95,19 +96,17 @@ def _read_csv(path: Path, known: Collection[str], encoding: str) -> list[Line]:
             "encoding, as in --encoding cp1252 or --encoding utf-16."
         ) from error
 
-    def parse(delimiter: str) -> Any:
-        return csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=True)
+    def parse(delimiter: str) -> Iterator[Line]:
+        # The last line is a marker: a quote that is never closed takes it in, like every row before it.
+        return _filled(csv.reader(io.StringIO(f"{text}\n{_END}"), delimiter=delimiter, skipinitialspace=True))
 
     try:
-        delimiter = max(_DELIMITERS, key=lambda each: _find_header(_filled(parse(each)), known)[0])
-        lines = list(_filled(parse(delimiter)))
+        delimiter = max(_DELIMITERS, key=lambda each: _find_header(parse(each), known)[0])
+        *lines, (number, cells) = parse(delimiter)
     except csv.Error as error:
         raise InputError(f"{path} cannot be read as CSV: {error}. Look for a quote that is not closed.") from error
-    # An unclosed quote swallows the rows below it without an error.
-    separators = max((len(cells) for _, cells in lines), default=0) - 1
-    for number, cells in lines:
-        if any("\n" in cell and cell.rpartition("\n")[2].count(delimiter) >= separators > 0 for cell in cells):
-            raise InputError(f"{path}, row {number} has a quote that is not closed, and takes in the rows below it.")
+    if cells != [_END]:
+        raise InputError(f"{path}, row {number} has a quote that is not closed, and takes in the rows below it.")
     return lines
 
 
@@ -138,8 +137,8 @@ def _sheet_lines(page: Any) -> list[Line]:
     # iter_rows would make every cell up to the last formatted one, which can be in row 1,048,576.
     texts = {place: text for place, cell in page._cells.items() if (text := _cell_text(cell))}
     for merged in page.merged_cells.ranges:  # A patient's cell merged down over two rows belongs to both.
-        if text := texts.get((merged.min_row, merged.min_col)):
-            texts |= dict.fromkeys(merged.left, text)
+        if shared := texts.get((merged.min_row, merged.min_col)):
+            texts |= dict.fromkeys(merged.left, shared)
     used = sorted({column for _, column in texts})
     return [(row, [texts.get((row, column), "") for column in used]) for row in sorted({row for row, _ in texts})]
 

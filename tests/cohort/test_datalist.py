@@ -56,6 +56,7 @@ def test_a_null_label_is_no_label(tmp_path):
         ({"test": [BREAST | {"label": None}]}, "item 1, label"),
         ({"test": [BREAST | {"patient": 7, "laterality": "left"}]}, "patient: .* found 7 .and 1 more"),
         ({"test": [BREAST | {"CC": None}]}, "both null"),
+        ({"test": [BREAST | {"patient": ""}]}, "patient: must not be empty"),
         ({"testing": []}, "Did you mean 'test'"),
         ({"format": 2}, "format"),
     ],

@@ -57,7 +57,7 @@ def test_a_bad_file_costs_only_its_breast_and_a_repeat_takes_its_place(tmp_path)
     assert ("repeat/LCC.dcm", "repeat/LMLO.dcm") in pairs(datalist)
     assert "blank" in reasons(datalist)["repeat/later.dcm"]
     assert not datalist.demo
-    assert "3 breasts need a look" in summarise(datalist)
+    assert "Doubtful breasts (3)" in summarise(datalist)
     assert_every_file_is_listed_once(datalist)
 
 

@@ -50,6 +50,18 @@ def test_a_doubt_about_a_picture_stops_it(root, rows, message):
         find_breasts(root, labels=table(root, HEADER, *rows))
 
 
+def test_a_slip_in_a_study_or_view_is_not_silent(root, caplog):
+    with pytest.raises(InputError, match="Spell one study one way"):
+        find_breasts(root, labels=table(root, f"{HEADER},study", "b/CC.png,b,L,CC,v1", "b/MLO.png,b,L,MLO,V1"))
+    find_breasts(root, labels=table(root, HEADER, "b/CC.png,b,L,CC", "b/MLO.png,b,L,MLP"))
+    assert "left out: 'MLP' (1)" in caplog.text
+
+
+def test_an_accent_typed_two_ways_is_one_patient(root):
+    listing = table(root, HEADER, "b/CC.png,e\u0301,L,CC", "b/MLO.png,\xe9,L,MLO")
+    assert pairs(find_breasts(root, labels=listing)) == {("b/CC.png", "b/MLO.png")}
+
+
 def test_pictures_need_a_table(root):
     with pytest.raises(InputError, match="--labels TABLE, with the columns path"):
         find_breasts(root)

@@ -27,8 +27,9 @@ def read(path, **options):
         "sep=;\n" + CLEAN.replace(",", ";"),
         "Biopsies, by patient, 2020, final, v2\n\nPatient;;\n" + CLEAN.replace(",", ";"),
         "MRN,Breast Side,PATHOLOGY\n007,Left,Benign\u00a0\nNA,RIGHT,malignant\n",
-        'Patient ID,side,cancer,note\n"007",l,0.0,"one, two\nthree"\nNA,r,"1,0"\n,,,a remark\n',
+        'Patient ID,side,cancer,note\n"007",l,0.0,"one\ntwo, three, four, five"\nNA,r,"1,0"\n,,,a remark\n',
         "id,patient,laterality,label\n1,007,L,no\nid,patient,laterality,label\n2,NA,R,TRUE\n",
+        "patient,side,label\n007,\uff2c,0E+00\nNA,R.,\uff11\n",
         "patient,view,label,class\n007,L-CC,0,0\nNA,RMLO,1,1\n",
     ],
 )
