@@ -1,0 +1,64 @@
+"""The NVFlare job: a plan and first weights for the server, and the name of our executor for the sites."""
+
+import logging
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from monai_mvfusion.errors import InputError
+from monai_mvfusion.files import StrPath, write_json, write_text
+from monai_mvfusion.integrations.flare.protocol import TASKS, Plan
+from monai_mvfusion.workflows import launch
+from monai_mvfusion.workflows.commands import as_ids, preset_configs
+from monai_mvfusion.workflows.configs import require_empty
+from monai_mvfusion.workflows.model import save_tensors
+from monai_mvfusion.workflows.settings import Count, checked
+
+logger = logging.getLogger(__name__)
+
+COMPONENTS = "monai_mvfusion.integrations.flare.components"
+PLAN, FIRST_WEIGHTS = "plan.json", "first_weights.pt"
+
+
+def write_job(
+    sites: Sequence[str], out: StrPath, *, rounds: int | None = None, preset: str = "default", **ids: Any
+) -> Path:
+    """Write the job for the NVFlare clients named `sites`. It holds no code, and no site's paths.
+
+    Args:
+        rounds: how often weights are averaged; after every epoch by default. Without `epochs`, a round is one epoch.
+        ids: train.json's IDs for the network, the preprocessing and the recipe, and `pretrained`.
+    """
+    out = Path(out).absolute()
+    require_empty(out)
+    if rounds is not None:
+        ids = {"epochs": checked(Count, rounds, name="rounds")} | ids
+    # Naming any data list selects the defaults for real images. It is never opened.
+    parser = launch.parse(preset_configs(preset), as_ids(ids) | {"datalist": out, "bundle_root": out})
+    job = launch.resolve(parser, "job")
+    if foreign := sorted(ids.keys() - job.requested.choices().keys() - {"pretrained"}):
+        raise InputError(
+            f"--{foreign[0]} cannot be set for a federation, which takes --pretrained and the settings of the "
+            "network, the images and the recipe."
+        )
+    settings = job.requested.changed(recipe={"first_weights": job._first_weights()})
+    plan = checked(Plan, {"settings": settings, "rounds": rounds or settings.recipe.epochs, "sites": sites}, where="")
+    plan.checked()
+    job._check_request()
+    torch.manual_seed(settings.recipe.seed)
+    network = launch.resolve(parser, "network_def")
+
+    server, site = out / "app_server" / "config", out / "app_site" / "config"
+    save_tensors(server / FIRST_WEIGHTS, dict(network.state_dict()))
+    write_text(server / PLAN, plan.model_dump_json(indent=1))
+    controller = {"id": "federation", "path": f"{COMPONENTS}.FederationController", "args": {}}
+    executor = {"tasks": TASKS, "executor": {"path": f"{COMPONENTS}.SiteExecutor", "args": {}}}
+    write_json(server / "config_fed_server.json", {"format_version": 2, "workflows": [controller], "components": []})
+    write_json(site / "config_fed_client.json", {"format_version": 2, "executors": [executor], "components": []})
+    everyone = {"min_clients": len(plan.sites), "mandatory_clients": plan.sites}
+    deploy_map = {"app_server": ["server"], "app_site": plan.sites}
+    write_json(out / "meta.json", {"name": "mvfusion", "resource_spec": {}, "deploy_map": deploy_map} | everyone)
+    logger.info(f"{len(plan.sites)} sites are to train for {settings.recipe.epochs} epochs, in {plan.rounds} rounds.")
+    return out
