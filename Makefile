@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: install demo test test-slow lint
+.PHONY: install demo test test-slow lint bench bench-scale
 
 install: .venv/installed
 
@@ -14,7 +14,7 @@ demo: install
 	$(BIN)/mvfusion demo
 
 test: install
-	$(BIN)/pytest -q -n 2
+	$(BIN)/pytest -q -n 2 --dist loadgroup
 
 test-slow: install
 	$(BIN)/pytest -q -m slow
@@ -24,6 +24,18 @@ lint: install
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+bench: .venv-bench/installed
+	.venv-bench/bin/python -m benchmarks.speed $(ARGS)
+
+bench-scale: install
+	$(BIN)/python -m benchmarks.scale $(ARGS)
+
+.venv-bench/installed: pyproject.toml constraints.txt benchmarks/requirements.txt
+	$(PYTHON) -m venv .venv-bench
+	.venv-bench/bin/python -m pip install --quiet -c constraints.txt -e ".[int8]" -r benchmarks/requirements.txt
+	.venv-bench/bin/python -m pip install --quiet --no-deps openvino
+	touch $@
 
 # Each host's file adds its own target to test-integrations.
 .PHONY: test-integrations

@@ -1,4 +1,5 @@
 import os
+import shutil
 from pathlib import Path
 
 import pytest
@@ -25,3 +26,32 @@ def real_data():
     if not folder.is_dir():
         pytest.skip(f"the public sample data is not in {folder}; set MVFUSION_TEST_DATA")
     return folder
+
+
+@pytest.fixture(scope="session")
+def phantoms(tmp_path_factory):
+    """The folder of a small archive, with `images`, `labels.csv` and `list.json`, which passes for real data."""
+    from monai_mvfusion.cohort.index import build_datalist
+    from monai_mvfusion.cohort.phantoms import write_phantoms
+
+    folder = tmp_path_factory.mktemp("phantom studies é")
+    datalist = build_datalist(folder / "images", labels=write_phantoms(folder, patients=30), split="50:15:35")
+    datalist.demo = False
+    datalist.save(folder / "list.json")
+    return folder
+
+
+@pytest.fixture(scope="session")
+def trained_run(phantoms, tmp_path_factory):
+    """A run that has learned the lesion. Tests that change it take `run_copy`."""
+    from monai_mvfusion.workflows import train
+
+    run = tmp_path_factory.mktemp("trained") / "run #1 $é"
+    train(phantoms / "list.json", run, epochs=3, image_size=[96, 48], learning_rate=5e-4)
+    (run / "models" / "latest.pt").unlink()
+    return run
+
+
+@pytest.fixture
+def run_copy(trained_run, tmp_path):
+    return Path(shutil.copytree(trained_run, tmp_path / "run"))

@@ -78,12 +78,14 @@ class Checkpoints:
         self.history = checkpoint["history"]
         state = self.trainer.state
         state.epoch, state.iteration = len(self.history), len(self.history) * state.epoch_length
-        if scaler_state := checkpoint["scaler"]:
+        if checkpoint["scaler"]:
             # The trainer makes its scaler only as it starts.
-            self.trainer.add_event_handler(
-                Events.STARTED, lambda: self.trainer.scaler and self.trainer.scaler.load_state_dict(scaler_state)
-            )
+            self.trainer.add_event_handler(Events.STARTED, self._restore_scaler, checkpoint["scaler"])
         logger.info(f"Carrying on after epoch {state.epoch}.")
+
+    def _restore_scaler(self, state: dict[str, Any]) -> None:
+        if self.trainer.scaler:
+            self.trainer.scaler.load_state_dict(state)
 
     def _save(self) -> None:
         epoch, folder, scaler = self.trainer.state.epoch, self.job.folder, self.trainer.scaler

@@ -101,7 +101,7 @@ def write_evidence(
     facts: dict[str, Any],
 ) -> dict[str, Any]:
     notes = cautions(settings) + notes
-    metrics = score_rows(rows) | facts | {"demo": settings.demo, "notes": notes}
+    metrics: dict[str, Any] = score_rows(rows) | facts | {"demo": settings.demo, "notes": notes}
     mark_private(out)
     write_predictions(out / "predictions.csv", rows)
     write_json(out / "metrics.json", metrics)

@@ -13,6 +13,7 @@ from monai_mvfusion.cohort.datalist import VIEWS, Item
 from monai_mvfusion.errors import ImageError
 from monai_mvfusion.evaluation.heatmaps import view_heatmaps
 from monai_mvfusion.imaging import prepare_view, read_mammogram
+from monai_mvfusion.networks import MultiViewFusionNet
 from monai_mvfusion.reports.overlays import draw_heatmap, write_heatmap
 from monai_mvfusion.workflows.settings import Settings
 
@@ -22,7 +23,9 @@ logger = logging.getLogger(__name__)
 class Explainer:
     """Write PNGs into `out`/heatmaps, and a Structured Report with Secondary Captures into `out`/dicom."""
 
-    def __init__(self, network: torch.nn.Module, settings: Settings, out: Path, *, heatmaps: bool, dicom: bool) -> None:
+    def __init__(
+        self, network: MultiViewFusionNet, settings: Settings, out: Path, *, heatmaps: bool, dicom: bool
+    ) -> None:
         self.network, self.settings, self.out, self.heatmaps = network, settings, out, heatmaps
         self._write_dicom = None
         if dicom:  # imported now, so that a missing extra stops the command before any work

@@ -27,7 +27,7 @@ def parse(names: Sequence[str], ids: dict[str, Any], *, configs: Path = CONFIGS)
     """The named configs, merged, with `ids` as overrides. Give a path as a `Path`, which a config never evaluates."""
     parser = ConfigParser()
     parser.read_config([str(configs / name) for name in names])
-    _refuse_unknown(ids, parser.config)
+    _refuse_unknown(ids, _options(parser.get()))
     for name, value in ids.items():
         if isinstance(value, dict) or any(str(part).startswith(("$", "@", "%")) for part in _texts(value)):
             raise InputError(f"--{name} cannot be {value!r}. Expressions belong in a config, run by monai.bundle.")
@@ -57,10 +57,10 @@ def check_overrides(config: str) -> None:
     """Refuse an ID that is not in `config` and that nothing refers to. MONAI accepts a mistyped one in silence."""
     if parser := _caller(ConfigParser):
         known = read_json(CONFIGS / config)
-        if "train" in parser.config:  # MONAI's habit is to lay evaluate.json over train.json
+        if "train" in parser.get():  # MONAI's habit is to lay evaluate.json over train.json
             known |= read_json(CONFIGS / "train.json")
-        referenced = set(re.findall(r"[@%](\w+)", json.dumps(parser.config, default=lambda _: None)))
-        _refuse_unknown([name for name in parser.config if name not in referenced | _MONAI_IDS], known)
+        referenced = set(re.findall(r"[@%](\w+)", json.dumps(parser.get(), default=lambda _: None)))
+        _refuse_unknown([name for name in parser.get() if name not in referenced | _MONAI_IDS], known)
 
 
 def running_config_dir() -> Path:
@@ -68,6 +68,12 @@ def running_config_dir() -> Path:
     if workflow := _caller(ConfigWorkflow):
         return workflow.config_root_path.resolve()
     return Path.cwd() if Path.cwd().name == "configs" else Path.cwd() / "configs"
+
+
+def _options(config: dict[str, Any]) -> list[str]:
+    """A config lists what may be set first, and its wiring from `config_dir` on."""
+    names = list(config)
+    return names[names.index("imports") + 1 : names.index("config_dir")] if "config_dir" in names else names
 
 
 def _refuse_unknown(names: Iterable[str], known: Iterable[str]) -> None:

@@ -32,10 +32,10 @@ class Predictor:
         with ExitStack() as stack:
             self.model = stack.enter_context(open_model(model, trust=trust))
             self.settings = self.model.settings
-            ids |= {"bundle_root": self.model.folder.root, "breasts": None}
-            self.evaluator = launch.resolve(
-                launch.parse(["inference.json"], ids, configs=self.model.configs), "evaluator"
-            )
+            ids["bundle_root"] = self.model.folder.root
+            parser = launch.parse(["inference.json"], ids, configs=self.model.configs)
+            parser["breasts"] = None
+            self.evaluator = launch.resolve(parser, "evaluator")
             self.evaluator.network.load()
             self._resources = stack.pop_all()
         self._lock = threading.Lock()

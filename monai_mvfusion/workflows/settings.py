@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from importlib.metadata import version
 from pathlib import Path
-from typing import Annotated, Any, Literal, Self, TypeVar
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field, TypeAdapter, ValidationError
 
@@ -15,8 +15,6 @@ from monai_mvfusion.networks import AGGREGATIONS, BACKBONES, FUSION_POINTS, POOL
 
 FORMAT = 1
 DEMO_NOTE = "DEMONSTRATION: trained on phantoms, meaningless for patients"
-
-T = TypeVar("T")
 
 
 def one_of(*options: str) -> AfterValidator:
@@ -135,7 +133,7 @@ class Settings(Part):
                 yield f"{name} was {stored[name]} and is now {value}"
 
 
-def checked(kind: type[T] | Any, value: Any, *, name: str = "", where: str = "--") -> T:
+def checked(kind: Any, value: Any, *, name: str = "", where: str = "--") -> Any:
     """`value` as a `kind`, or an error that names the option or field."""
     try:
         return TypeAdapter(kind).validate_python(value)

@@ -1,0 +1,133 @@
+from collections import Counter
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+from ignite.engine import Engine
+from monai.data import Dataset
+from sklearn.metrics import f1_score, roc_auc_score
+
+from monai_mvfusion.errors import InputError
+from monai_mvfusion.training import (
+    AugmentBatch,
+    AutocastInferer,
+    ClassFocalLoss,
+    Hardware,
+    TrainingLoader,
+    ValidationScores,
+    WeightAverage,
+    distributed,
+    hardware,
+)
+
+
+@given(seed=st.integers(0, 99), gamma=st.sampled_from([0, 1, 2, 3.5]), alpha=st.sampled_from([None, 0.25, 0.8]))
+def test_focal_loss_equals_its_formula(seed, gamma, alpha):
+    rng = np.random.default_rng(seed)
+    logits, labels = 3 * rng.standard_normal((7, 2)), rng.integers(0, 2, 7)
+    p_t = (np.exp(logits) / np.exp(logits).sum(axis=1, keepdims=True))[np.arange(7), labels]
+    alpha_t = 1 if alpha is None else np.where(labels == 1, alpha, 1 - alpha)
+    loss = ClassFocalLoss(gamma=gamma, alpha=alpha)(torch.tensor(logits), torch.tensor(labels))
+    assert loss.item() == pytest.approx(np.mean(-alpha_t * (1 - p_t) ** gamma * np.log(p_t)), rel=1e-4)
+
+
+def loader_for(labels, batch_size, balance):
+    dataset = Dataset([{"label": label} for label in labels])
+    return TrainingLoader(dataset, batch_size=batch_size, hardware=Hardware.choose("cpu"), seed=0, balance=balance)
+
+
+@given(benign=st.integers(1, 40), suspicious=st.integers(1, 9), batch_size=st.integers(1, 9))
+def test_an_epoch_has_full_batches_and_every_breast_or_equal_classes(benign, suspicious, batch_size):
+    labels = [0] * benign + [1] * suspicious
+    plain, balanced = (loader_for(labels, batch_size, balance).order() for balance in (False, True))
+    assert set(plain) == set(range(len(labels)))
+    assert len(plain) == len(balanced) == -(-len(labels) // batch_size) * batch_size
+    drawn = Counter(labels[index] for index in balanced)
+    assert abs(drawn[0] - drawn[1]) <= 1
+
+
+def test_order_changes_with_the_epoch_and_is_shared_out_among_processes(monkeypatch):
+    loader = loader_for([0, 1] * 10, 4, False)
+    first = loader.order()
+    loader.epoch = 2
+    assert loader.order() != first
+    monkeypatch.setattr(distributed, "world_size", lambda: 2)
+    for rank in (0, 1):
+        monkeypatch.setattr(distributed, "rank", lambda rank=rank: rank)
+        assert loader_for([0, 1] * 10, 4, False).order() == first[rank::2]
+
+
+def augmented(image, **options):
+    torch.manual_seed(0)
+    return AugmentBatch(**options)({"image": image.clone(), "label": torch.zeros(len(image))})[0]
+
+
+def test_augmentation_moves_both_views_alike_and_keeps_the_chest_wall_on_the_left():
+    image = torch.zeros(32, 2, 64, 32)
+    image[:, :, 8:30, 4:12] = 0.9
+    result = augmented(image, augment=True, view_dropout=0)
+    assert torch.equal(result[:, 0], result[:, 1])
+    assert result.min() == 0 and result.max() <= 1
+    assert (result[..., :16].sum((1, 2, 3)) > 5 * result[..., 16:].sum((1, 2, 3))).all()
+    upside_down = result[:, :, 32:].sum((1, 2, 3)) > result[:, :, :32].sum((1, 2, 3))
+    assert 4 < upside_down.sum() < 28
+    assert torch.equal(augmented(image, augment=False, view_dropout=0), image)
+
+
+def test_view_dropout_takes_its_share_and_never_the_only_view():
+    image = torch.ones(2000, 2, 2, 2)
+    image[1000:, 0] = 0
+    present = augmented(image, augment=False, view_dropout=0.4).amax((2, 3))
+    assert present[:1000].mean(0).tolist() == pytest.approx([0.8, 0.8], abs=0.04)
+    assert present.amax(1).all()
+
+
+@pytest.mark.parametrize(("enabled", "low", "high"), [(True, 88, 94), (False, 100, 100)])
+def test_the_average_trails_by_a_tenth_of_the_steps(enabled, low, high):
+    source = torch.nn.Linear(1, 1)
+    average = WeightAverage(source, enabled=enabled)
+    engine = Engine(lambda engine, step: torch.nn.init.constant_(source.weight, step))
+    average.attach(engine)
+    engine.run(range(1, 101))
+    assert low <= average.network.weight.item() <= high
+
+
+def test_validation_metrics_equal_scikit_learn_over_uneven_batches():
+    torch.manual_seed(0)
+    logits, labels = torch.randn(23, 2), torch.randint(2, (23,))
+    scores, engine = ValidationScores(), Engine(lambda engine, batch: {"pred": batch[0], "label": batch[1]})
+    scores.roc_auc().attach(engine, "auc")
+    scores.macro_f1().attach(engine, "f1")
+    assert engine.run(list(zip(logits.split(5), labels.split(5), strict=True))).metrics == pytest.approx(
+        {
+            "auc": roc_auc_score(labels, logits.softmax(1)[:, 1]),
+            "f1": f1_score(labels, logits.argmax(1), average="macro"),
+        }
+    )
+    with pytest.raises(InputError, match="not a finite number"):
+        engine.run([(logits * torch.nan, labels)])
+
+
+@pytest.mark.parametrize(("major", "dtype"), [(6, torch.float32), (7, torch.float16), (9, torch.bfloat16)])
+def test_precision_follows_the_gpu(monkeypatch, major, dtype):
+    monkeypatch.setattr(torch.cuda, "get_device_capability", lambda device: (major, 0))
+    assert hardware._fastest_dtype(torch.device("cuda")) == dtype
+    assert Hardware(torch.device("cuda"), dtype, 1).scales_gradients == (major == 7)
+
+
+@pytest.mark.parametrize(("native", "dtype"), [(True, torch.bfloat16), (False, torch.float32)])
+def test_bf16_is_used_only_where_it_is_native(monkeypatch, native, dtype):
+    monkeypatch.setattr(torch.cpu, "_is_avx512_bf16_supported", lambda: native)
+    assert AutocastInferer(Hardware.choose("cpu"))(torch.ones(1, 2), torch.nn.Linear(2, 2)).dtype == dtype
+
+
+def test_hardware_mistakes_are_named():
+    with pytest.raises(InputError, match="Did you mean 'bf16'"):
+        Hardware.choose("cpu", "bfl6")
+    with pytest.raises(InputError, match="'cuda:99' is not available"):
+        Hardware.choose("cuda:99")
+    with pytest.raises(InputError, match="needs torchrun"):
+        distributed.parallelise(SimpleNamespace(), torch.device("cpu"))

@@ -1,0 +1,165 @@
+import json
+import logging
+import shutil
+
+import numpy as np
+import pydicom
+import pytest
+import torch
+from PIL import Image
+from sklearn.metrics import brier_score_loss, f1_score, roc_auc_score
+
+from monai_mvfusion import LoadViewPaird
+from monai_mvfusion.cohort.datalist import DataList, load_datalist
+from monai_mvfusion.cohort.phantoms import write_phantoms
+from monai_mvfusion.errors import InputError
+from monai_mvfusion.workflows import Predictor, evaluate, init, predict, quantization, quantize, runtime
+from monai_mvfusion.workflows.explanations import breast_name
+from tests.support import probabilities, read_rows
+
+
+def test_the_fast_path_gives_the_plain_networks_answer(trained_run, phantoms):
+    breasts = load_datalist(phantoms / "list.json").resolved()
+    with Predictor(trained_run) as fast, Predictor(trained_run, precision="fp32") as exact, torch.no_grad():
+        images = torch.stack([LoadViewPaird((96, 48))(breast)["image"].as_tensor() for breast in breasts])
+        plain = exact.model.network()(images).softmax(1)[:, 1].tolist()
+        assert [row["probability"] for row in exact.score(breasts)] == pytest.approx(plain, abs=1e-4)
+        rows = fast.score(breasts)
+        assert [row["probability"] for row in rows] == pytest.approx(plain, abs=0.01)
+        assert [row["prediction"] for row in rows] == [row["probability"] >= fast.settings.threshold for row in rows]
+        with pytest.raises(InputError, match="at least one view"):
+            fast.score([{"cc": "a.dcm"}])
+
+
+def test_evaluate_agrees_with_predict_and_scikit_learn(trained_run, phantoms, tmp_path):
+    metrics = evaluate(trained_run, phantoms / "list.json", out=tmp_path, section="all")
+    assert metrics == json.loads((tmp_path / "metrics.json").read_text())
+    datalist, rows = load_datalist(phantoms / "list.json"), read_rows(tmp_path / "predictions.csv")
+    assert {row["patient"] for row in rows} == {item["patient"] for item in datalist.items("test")}
+    assert metrics["left_out"]["breasts"] == len(datalist.items("training", "validation"))
+
+    label, probability, prediction = (
+        np.array([float(row[key]) for row in rows]) for key in ("label", "probability", "prediction")
+    )
+    assert metrics["auc"]["value"] == pytest.approx(roc_auc_score(label, probability))
+    assert metrics["macro_f1"]["value"] == pytest.approx(f1_score(label, prediction, average="macro"))
+    assert metrics["brier"]["value"] == pytest.approx(brier_score_loss(label, probability))
+    assert all(row["probability_CC"] != row["probability_MLO"] for row in rows)
+
+    evaluated = probabilities(tmp_path / "predictions.csv")
+    predicted = probabilities(predict(trained_run, phantoms / "images", out=tmp_path / "predicted"))
+    assert evaluated == pytest.approx({breast: predicted[breast] for breast in evaluated}, abs=2e-3)
+
+
+def test_training_patients_are_known_by_their_pixels_under_other_names(trained_run, phantoms, tmp_path):
+    seen = load_datalist(phantoms / "list.json").items("training")
+    renamed = [item | {"patient": f"new {item['patient']}"} for item in seen]
+    DataList(shutil.copytree(phantoms / "images", tmp_path / "copy"), {"test": renamed}).save(tmp_path / "list.json")
+    with pytest.raises(InputError, match="None remains"):
+        evaluate(trained_run, tmp_path / "list.json", out=tmp_path, match_ids=False)
+
+
+def test_other_people_with_equal_ids_can_be_declared(trained_run, phantoms, tmp_path):
+    datalist = load_datalist(phantoms / "list.json")
+    for item in datalist.items("test"):
+        item["patient"] = datalist.items("training")[0]["patient"]
+    DataList(datalist.root, {"unlabelled": datalist.items("test")}).save(tmp_path / "list.json")
+    with pytest.raises(InputError, match="--section all"):
+        evaluate(trained_run, tmp_path / "list.json", out=tmp_path)
+    with pytest.raises(InputError, match="--match_ids False"):
+        evaluate(trained_run, tmp_path / "list.json", out=tmp_path, section="all")
+    assert (
+        evaluate(trained_run, tmp_path / "list.json", out=tmp_path, section="all", match_ids=False)["left_out"][
+            "breasts"
+        ]
+        == 0
+    )
+
+
+def test_one_bad_file_costs_only_its_breast(trained_run, tmp_path):
+    write_phantoms(tmp_path, patients=2, seed=5)
+    first, second = sorted((tmp_path / "images").iterdir())
+    (first / "L-CC.dcm").write_bytes((first / "L-CC.dcm").read_bytes()[:9000])
+    (first / "R-MLO.dcm").unlink()
+    (second / "notes.txt").write_text("not an image")
+    rows = read_rows(predict(trained_run, tmp_path / "images", out=tmp_path / "out", heatmaps=True, dicom=True))
+    assert rows[0]["status"].startswith("not scored: CC") and rows[0]["probability"] == rows[0]["prediction"] == ""
+    assert [row["status"] for row in rows[1:]] == ["single view: CC only", "ok", "ok"]
+    assert any("notes.txt" in row["path"] for row in read_rows(tmp_path / "out" / "skipped.csv"))
+    assert [Image.open(file).size for file in (tmp_path / "out" / "heatmaps").iterdir()] == [(256, 320)] * 5
+    modalities = [pydicom.dcmread(file).Modality for file in (tmp_path / "out" / "dicom").rglob("*.dcm")]
+    assert (len(modalities), modalities.count("SR")) == (8, 3)
+
+
+def test_an_interrupted_prediction_carries_on(trained_run, phantoms, tmp_path, monkeypatch, caplog):
+    expected = probabilities(predict(trained_run, phantoms / "list.json", out=tmp_path / "whole"))
+    forward, sizes = runtime.FastNetwork.forward, []
+
+    def stop_at_second_batch(network, image):
+        sizes.append(len(image))
+        if len(sizes) == 2:
+            raise KeyboardInterrupt
+        return forward(network, image)
+
+    monkeypatch.setattr(runtime.FastNetwork, "forward", stop_at_second_batch)
+    with pytest.raises(KeyboardInterrupt):
+        predict(trained_run, phantoms / "list.json", out=tmp_path / "out")
+    assert not (tmp_path / "out" / "predictions.csv").exists()
+    with next((tmp_path / "out").glob(".unfinished/*")).open("a") as journal:
+        journal.write('["half a li')
+    with caplog.at_level(logging.INFO, "monai_mvfusion"):
+        assert probabilities(predict(trained_run, phantoms / "list.json", out=tmp_path / "out")) == expected
+    assert f"{sizes[0]} of 60 breasts are already scored" in caplog.text
+    assert sizes[0] + sum(sizes[2:]) == 60
+    assert not (tmp_path / "out" / ".unfinished").exists()
+
+
+def test_int8_is_asked_for_checked_and_tied_to_its_weights(run_copy, phantoms, tmp_path, monkeypatch):
+    def scores(**ids):
+        return probabilities(predict(run_copy, phantoms / "list.json", out=tmp_path / "out", **ids))
+
+    with pytest.raises(InputError, match="mvfusion quantize"):
+        scores(int8=True)
+    monkeypatch.setattr(quantization, "CALIBRATION_BREASTS", 8)
+    with monkeypatch.context() as patch:
+        patch.setattr(quantization.Int8Network, "__call__", lambda network, image: torch.zeros(len(image), 2))
+        with pytest.raises(InputError, match=r"refused: validation AUC is 0\.5000"):
+            quantize(run_copy)
+    assert not list(run_copy.glob("models/*.onnx"))
+
+    quantize(run_copy)
+    plain, fast = scores(), scores(int8=True)
+    assert fast != plain and fast == pytest.approx(plain, abs=0.1)
+    weights = torch.load(run_copy / "models" / "model.pt")
+    weights["classifier.bias"] += 1
+    torch.save(weights, run_copy / "models" / "model.pt")
+    with pytest.raises(InputError, match="present weights"):
+        scores(int8=True)
+
+
+def test_an_untrained_or_damaged_bundle_says_so(run_copy, phantoms, tmp_path):
+    def refused(model, message):
+        with pytest.raises(InputError, match=message):
+            predict(model, phantoms / "images", out=tmp_path / "out")
+
+    refused(init(tmp_path / "fresh"), "holds no trained model")
+    with pytest.raises(InputError, match="not an empty folder"):
+        init(run_copy)
+    file = run_copy / "models" / "settings.json"
+    settings = json.loads(file.read_text())
+    for change, message in [
+        ({"format": 2}, "Upgrade the package"),
+        ({"preprocessing": settings["preprocessing"] | {"version": 99}}, "Upgrade the package"),
+        ({"threshold": "$1"}, r"settings\.json: threshold cannot be"),
+        ({"network": settings["network"] | {"fusion_point": "last"}}, "does not fit the network"),
+    ]:
+        file.write_text(json.dumps(settings | change))
+        refused(run_copy, message)
+
+
+def test_a_patient_id_cannot_steer_a_file_name():
+    names = {
+        breast_name({"patient": patient, "study": "", "laterality": "L"}) for patient in ("../a", "..\\a", "-" * 300)
+    }
+    assert len(names) == 3
+    assert all(name.replace("_", "").isalnum() and len(name) < 60 for name in names)

@@ -1,0 +1,186 @@
+import errno
+import json
+import logging
+import shutil
+from pathlib import Path
+
+import pytest
+from filelock import FileLock
+from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
+
+from monai_mvfusion import console
+from monai_mvfusion.cohort.datalist import load_datalist
+from monai_mvfusion.errors import InputError
+from monai_mvfusion.workflows import Predictor, Settings, checkpoints, train
+from tests.support import TINY, same_weights, snapshot
+
+TRAINED = {"epochs": 3, "image_size": [96, 48], "learning_rate": 5e-4}
+
+
+def edited_list(phantoms, tmp_path, edit):
+    datalist = load_datalist(phantoms / "list.json")
+    edit(datalist)
+    datalist.save(tmp_path / "edited.json")
+    return tmp_path / "edited.json"
+
+
+def interrupt_in_epoch(monkeypatch, epoch, error=KeyboardInterrupt):
+    save = checkpoints.save_tensors
+
+    def save_or_fail(path, content):
+        if len(content["history"]) == epoch:
+            raise error
+        save(path, content)
+
+    monkeypatch.setattr(checkpoints, "save_tensors", save_or_fail)
+
+
+def test_the_kept_epoch_is_the_best_on_validation_data(trained_run):
+    history = json.loads((trained_run / "logs" / "history.json").read_text())
+    outcome = Settings.read(trained_run / "models" / "settings.json").outcome
+    best = max(history, key=lambda row: (row["val_auc"], -row["val_loss"]))
+    assert (outcome.finished, outcome.best_epoch, outcome.validation_auc) == (True, best["epoch"], best["val_auc"])
+    assert best["val_auc"] > 0.9
+    events = EventAccumulator(str(trained_run / "logs")).Reload()
+    for name in ("train_loss", "learning_rate", "val_auc", "val_macro_f1"):
+        assert [event.value for event in events.Scalars(name)] == pytest.approx([row[name] for row in history])
+    assert (trained_run / "NOT_FOR_SHARING.txt").exists()
+
+
+def test_an_interrupted_run_is_usable_and_carries_on_to_the_same_weights(phantoms, tmp_path, monkeypatch, caplog):
+    datalist, whole, broken = phantoms / "list.json", tmp_path / "whole", tmp_path / "broken"
+    train(datalist, whole, **TINY)
+    with monkeypatch.context() as patch:
+        interrupt_in_epoch(patch, 2)
+        with pytest.raises(KeyboardInterrupt):
+            train(datalist, broken, **TINY)
+    with Predictor(broken) as predictor:
+        assert not predictor.settings.outcome.finished
+
+    moved = shutil.copytree(phantoms / "images", tmp_path / "moved")
+    first, second = (moved / load_datalist(datalist).items("training")[0][view] for view in ("CC", "MLO"))
+    original = first.read_bytes()
+    first.write_bytes(second.read_bytes())
+    with pytest.raises(InputError, match="The images have changed"):
+        train(datalist, broken, dataset_dir=moved, **TINY)
+    first.write_bytes(original)
+
+    caplog.clear()
+    with caplog.at_level(logging.INFO, "monai_mvfusion"):
+        train(datalist, broken, dataset_dir=moved, **TINY)
+    assert "Carrying on after epoch 1" in caplog.text and "Epoch 1/2" not in caplog.text
+    for name in ("model.pt", "latest.pt"):
+        assert same_weights(whole / "models" / name, broken / "models" / name)
+    for name in ("models/settings.json", "logs/history.json"):
+        assert (whole / name).read_text() == (broken / name).read_text()
+
+
+def test_a_full_disk_is_explained_and_a_damaged_checkpoint_is_refused(phantoms, tmp_path, monkeypatch):
+    write = Path.write_bytes
+
+    def fill_up(path, content):
+        if len(content) > 100e6 and (tmp_path / "models" / "latest.pt").exists():
+            write(path, content[:100])
+            raise OSError(errno.ENOSPC, "No space left on device")
+        return write(path, content)
+
+    with monkeypatch.context() as patch:
+        patch.setattr(Path, "write_bytes", fill_up)
+        with pytest.raises(OSError, match="No space") as failure:
+            train(phantoms / "list.json", tmp_path, **TINY)
+    assert "latest.pt: No space left on device" in console.explain(failure.value)
+    assert sorted(file.name for file in (tmp_path / "models").iterdir()) == ["latest.pt", "model.pt", "settings.json"]
+
+    (tmp_path / "models" / "latest.pt").write_bytes(b"damaged")
+    with pytest.raises(InputError, match=r"latest\.pt is damaged"):
+        train(phantoms / "list.json", tmp_path, **TINY)
+
+
+def test_a_finished_run_says_so_and_changes_nothing(run_copy, phantoms, caplog):
+    before = snapshot(run_copy)
+    with caplog.at_level(logging.INFO, "monai_mvfusion"):
+        assert train(phantoms / "list.json", run_copy, **TRAINED).outcome.finished
+    assert "already finished" in caplog.text
+    assert snapshot(run_copy) == before
+
+
+def test_another_training_is_refused_with_the_difference_until_overwrite(run_copy, phantoms, tmp_path):
+    before = snapshot(run_copy)
+    with pytest.raises(InputError, match=r"seed was 0 and is now 1.*--overwrite"):
+        train(phantoms / "list.json", run_copy, seed=1, overwrite="false", **TRAINED)
+    relabelled = edited_list(phantoms, tmp_path, lambda data: data.items("training")[0].update(patient="other"))
+    with pytest.raises(InputError, match=r"in training, patient of .* is now other"):
+        train(relabelled, run_copy, **TRAINED)
+    shorter = edited_list(phantoms, tmp_path, lambda data: data.sections["training"].pop())
+    with pytest.raises(InputError, match=r"training section had \d+ breasts"):
+        train(shorter, run_copy, **TRAINED)
+    assert snapshot(run_copy) == before
+
+    assert train(shorter, run_copy, overwrite=True, **TINY | {"epochs": 1}).recipe.epochs == 1
+    assert len(list((run_copy / "logs").glob("events*"))) == 1
+
+
+def test_a_loss_that_is_not_finite_stops_before_the_old_model_is_touched(run_copy, phantoms):
+    before = snapshot(run_copy / "models")
+    with pytest.raises(InputError, match="not a finite number"):
+        train(phantoms / "list.json", run_copy, overwrite=True, learning_rate=1e30, **TINY)
+    assert snapshot(run_copy / "models") == before
+
+
+def test_somebody_elses_weights_are_not_replaced(phantoms, tmp_path):
+    (tmp_path / "models").mkdir()
+    (tmp_path / "models" / "model.pt").write_text("precious")
+    with pytest.raises(InputError, match="--overwrite"):
+        train(phantoms / "list.json", tmp_path, **TINY)
+
+
+def test_a_second_process_on_a_live_run_is_refused(phantoms, tmp_path):
+    with FileLock(tmp_path / ".lock"), pytest.raises(InputError, match="Another process"):
+        train(phantoms / "list.json", tmp_path, **TINY)
+
+
+@pytest.mark.parametrize(
+    ("ids", "message"),
+    [
+        ({"epoch": 3}, "no setting --epoch. Did you mean 'epochs'"),
+        ({"epochs": 0}, "--epochs cannot be 0"),
+        ({"epochs": True}, "--epochs cannot be True"),
+        ({"fusion_point": "midle"}, "--fusion_point cannot be 'midle'. Did you mean 'middle'"),
+        ({"image_size": 512}, "such as 1024,512"),
+        ({"focal_gamma": 0.5}, "gradient is not finite"),
+        ({"sensitivity": 90}, "--sensitivity cannot be 90"),
+        ({"backbone": "$print(1)"}, "Expressions belong in a config"),
+        ({"preset": "papr"}, "Did you mean 'paper'"),
+        ({"fusion_point": "post", "batch_size": 1}, "batch norm needs two"),
+        ({"pretrained": "absent.safetensors"}, "no such weights file"),
+        ({"network": "resnet34"}, "--network"),
+    ],
+)
+def test_mistakes_are_refused_before_anything_is_written(phantoms, tmp_path, ids, message):
+    with pytest.raises(InputError, match=message):
+        train(phantoms / "list.json", tmp_path / "run", **ids)
+    assert not (tmp_path / "run").exists()
+
+
+@pytest.mark.parametrize(
+    ("edit", "message"),
+    [
+        (lambda data: data.sections["test"].append(data.items("training")[0]), "in both training and test"),
+        (lambda data: [item.update(label=0) for item in data.items("validation")], "both classes"),
+        (lambda data: data.items("training")[0].update(CC="a.dcm", MLO="b.dcm"), r"(?s)2 files.*a\.dcm.*b\.dcm"),
+        (lambda data: data.items("training")[0].update(CC="../labels.csv"), r"(?s)1 images cannot.*labels\.csv"),
+    ],
+)
+def test_bad_data_is_named_before_the_first_epoch(phantoms, tmp_path, edit, message):
+    with pytest.raises(InputError, match=message):
+        train(edited_list(phantoms, tmp_path, edit), tmp_path / "run", **TINY)
+    assert not (tmp_path / "run" / "models").exists()
+
+
+def test_the_paper_preset_gives_no_score_to_one_view(phantoms, tmp_path):
+    one_view = edited_list(phantoms, tmp_path, lambda data: data.items("training")[0].update(CC=None))
+    train(one_view, tmp_path / "run", preset="paper", **TINY | {"epochs": 1})
+    with Predictor(tmp_path / "run") as predictor:
+        single, pair = predictor.score(load_datalist(one_view).resolved("training")[:2])
+    assert (single["probability"], single["prediction"], pair["status"]) == (None, None, "ok")
+    assert single["status"] == "not scored: CC missing, and this model was not trained for one view"
