@@ -1,5 +1,6 @@
 """Compressed streams -> arrays, through imagecodecs, with the checks that the decoders leave out."""
 
+import logging
 import multiprocessing
 import struct
 import threading
@@ -15,8 +16,11 @@ _END_MARKER = b"\xff\xd9"
 _JPEG2000_START = b"\xff\x4f\xff\x51"
 _cores = cache(usable_cores)
 
+# Its remarks, such as on a PNG's colour profile, would otherwise reach stderr once for every file.
+logging.getLogger("imagecodecs").addHandler(logging.NullHandler())
 
-def decode_jpeg(data: bytes, shape: tuple[int, ...], *, jpeg_ls: bool = False) -> np.ndarray:
+
+def decode_jpeg(data: bytes, shape: tuple[int, ...], *, jpeg_ls: bool = False, signed: bool = False) -> np.ndarray:
     """Baseline, 12-bit or lossless JPEG, or JPEG-LS."""
     _require_end(data)
     decode = imagecodecs.jpegls_decode if jpeg_ls else imagecodecs.jpeg8_decode
@@ -24,6 +28,8 @@ def decode_jpeg(data: bytes, shape: tuple[int, ...], *, jpeg_ls: bool = False) -
     room = np.empty(2 * int(np.prod(shape)), np.uint8).data
     image = decode(data, out=room)  # type: ignore[arg-type]
     _require_shape(image.shape, shape)
+    if not signed and _ends_in_filler(image):  # half of full scale is also the darkest signed value
+        raise UnusableError("truncated: the last rows of the compressed image are missing")
     return image
 
 
@@ -53,6 +59,13 @@ def _require_end(data: bytes) -> None:
     # thumbnail near the start has its own.
     if data.rfind(_END_MARKER, max(0, data.rfind(b"\xff\xd8\xff", 0, 2**17))) < 0:
         raise UnusableError("truncated: the compressed pixel data ends early")
+
+
+def _ends_in_filler(image: np.ndarray) -> bool:
+    """A cut stream that was given a new end marker decodes with its last rows at exactly half of full scale."""
+    level = int(image[-1].flat[0])
+    is_half_scale = level >= 128 and level.bit_count() == 1
+    return bool(is_half_scale and (image[-1] == level).all() and (image[0] != level).any() and image.max() < 2 * level)
 
 
 def _require_shape(found: tuple[int, ...], declared: tuple[int, ...]) -> None:

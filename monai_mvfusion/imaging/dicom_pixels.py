@@ -29,7 +29,8 @@ def decode_dicom(file: DicomFile) -> tuple[np.ndarray, Grayscale]:
         # Where the stream's precision and BitsStored differ, the stream is right (PS3.5 8.2.4).
         stored, bits = codecs.decode_jpeg2000(_read_frame(file), shape)
     elif file.syntax in uid.JPEGTransferSyntaxes or file.syntax in uid.JPEGLSTransferSyntaxes:
-        stored = codecs.decode_jpeg(_read_frame(file), shape, jpeg_ls=file.syntax in uid.JPEGLSTransferSyntaxes)
+        jpeg_ls = file.syntax in uid.JPEGLSTransferSyntaxes
+        stored = codecs.decode_jpeg(_read_frame(file), shape, jpeg_ls=jpeg_ls, signed=signed)
     elif file.syntax == uid.RLELossless:
         stored = codecs.decode_rle(_read_frame(file), shape, dtype)
     else:

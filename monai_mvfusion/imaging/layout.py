@@ -35,7 +35,7 @@ class Placement:
     def cut(self, image: np.ndarray) -> np.ndarray:
         """The part of an image as stored that the network sees, as a view."""
         top, bottom, left, right = self.box
-        return np.rot90(image, self.quarter_turns)[:, :: -1 if self.mirrored else 1][top:bottom, left:right]
+        return _upright(image, self.quarter_turns, self.mirrored)[top:bottom, left:right]
 
     def restore(self, array: np.ndarray) -> np.ndarray:
         """Lay a 2D map of the network's input, at any resolution, over the image as stored. It is 0 elsewhere."""
@@ -78,8 +78,7 @@ def find_layout(image: np.ndarray, *, table: np.ndarray | None = None, quarter_t
         doubts.append(TURNED if quarter_turns is None else ON_ITS_SIDE)
         turns = more_turns if quarter_turns is None else turns
     if body is None:
-        columns = np.rot90(255 - thumbnail if inverted else thumbnail, turns).sum(axis=0, dtype=np.int64)
-        mirrored = bool(columns @ (2 * np.arange(len(columns)) - len(columns) + 1) > 0)
+        mirrored = _is_brighter_at_right(np.rot90(255 - thumbnail if inverted else thumbnail, turns))
     else:
         lean = _lean_to_left(np.rot90(body, turns))
         mirrored = lean < 0
@@ -87,16 +86,21 @@ def find_layout(image: np.ndarray, *, table: np.ndarray | None = None, quarter_t
             doubts.append(UNCLEAR_SIDE)
 
     shape = image.shape[0], image.shape[1]
-    rows, columns_count = shape[::-1] if turns % 2 else shape
-    whole = Placement(shape, turns, mirrored, (0, rows, 0, columns_count))
-    mask = None if tissue is None or body is None else breast_mask(np.ascontiguousarray(whole.cut(tissue)))
+    rows, columns = shape[::-1] if turns % 2 else shape
+    whole = Placement(shape, turns, mirrored, (0, rows, 0, columns))
+    thumbnail = _upright(thumbnail, turns, mirrored)
+    mask = None if tissue is None or body is None else breast_mask(_upright(tissue, turns, mirrored).copy(), thumbnail)
     if mask is None:
         return Layout(whole, whole, None, (*doubts, INVERTED if inverted else NO_OUTLINE))
-    if (whole.cut(thumbnail)[mask > 0] == 255).mean() > 0.6:
+    if (thumbnail[mask > 0] == 255).mean() > 0.6:
         doubts.append(WASHED_OUT)
     down, across = box_of(mask)
-    box = (*_scale(down, rows, mask.shape[0]), *_scale(across, columns_count, mask.shape[1]))
+    box = (*_scale(down, rows, mask.shape[0]), *_scale(across, columns, mask.shape[1]))
     return Layout(whole, Placement(shape, turns, mirrored, box), mask[down, across], tuple(doubts))
+
+
+def _upright(image: np.ndarray, quarter_turns: int, mirrored: bool) -> np.ndarray:
+    return np.rot90(image, quarter_turns)[:, :: -1 if mirrored else 1]
 
 
 def _thumbnail(image: np.ndarray, table: np.ndarray | None) -> np.ndarray:
@@ -126,10 +130,10 @@ def _scale(cells: slice, length: int, cell_count: int) -> tuple[int, int]:
     return cells.start * length // cell_count, -(-cells.stop * length // cell_count)
 
 
-def _flat_ends(body: np.ndarray) -> tuple[float, float]:
+def _flat_ends(body: np.ndarray, parts: int = 8) -> tuple[float, float]:
     """The height of the body near its left and right ends. It is cut off flat at the chest wall and tapers opposite."""
     heights = body[box_of(np.ascontiguousarray(body))].sum(axis=0)
-    band = max(1, len(heights) // 8)
+    band = max(1, len(heights) // parts)
     return float(heights[:band].mean()), float(heights[-band:].mean())
 
 
@@ -140,11 +144,17 @@ def _lean_to_left(body: np.ndarray) -> float:
     return (left - right) / max(left, right) + (body.shape[1] - across.stop - across.start) / body.shape[1]
 
 
+def _is_brighter_at_right(thumbnail: np.ndarray) -> bool:
+    columns = thumbnail.sum(axis=0, dtype=np.int64)
+    return bool((columns - columns[::-1]) @ np.arange(len(columns)) > 0)
+
+
 def _turns_from_outline(body: np.ndarray) -> int:
     """The turns for a landscape image whose chest wall lies along its top or bottom, else 0."""
     (left, right), (top, bottom) = _flat_ends(body), _flat_ends(body.T)
     wall, tip = max(top, bottom), min(top, bottom)
-    if body.shape[0] >= body.shape[1] or wall < 1.3 * max(left, right) or wall < 1.5 * tip:
+    if body.shape[0] >= body.shape[1] or wall < 1.15 * max(left, right) or wall < 1.5 * tip:
         return 0
     # In an MLO the flatter end is the armpit, which belongs at the top.
+    left, right = _flat_ends(body, parts=32)
     return 3 if left > right else 1

@@ -12,6 +12,7 @@ _BORDER_LEVEL = 225
 _WIDEST_AIR_PEAK = 40
 _THINNEST_TISSUE = 0.04
 _NIPPLE_REACH = 0.04
+_NIPPLE_LEVEL = 127
 _SKIN_MARGIN = 0.008
 _SMALLEST_BREAST = 0.015
 
@@ -51,7 +52,7 @@ def find_body(tissue: np.ndarray, *, wall_at_left: bool = False) -> np.ndarray |
     return _largest(solid & (_distance_to_zero(1 - core) <= reach))
 
 
-def breast_mask(tissue: np.ndarray) -> np.ndarray | None:
+def breast_mask(tissue: np.ndarray, thumbnail: np.ndarray) -> np.ndarray | None:
     """What to keep of an image whose chest wall is at the left: the breast, its dark fat and a margin for skin."""
     body = find_body(tissue, wall_at_left=True)
     if body is None:
@@ -59,17 +60,27 @@ def breast_mask(tissue: np.ndarray) -> np.ndarray | None:
     # A narrow window turns fat as black as air, so all that lies between the chest wall and tissue is kept.
     behind = np.maximum.accumulate(body[:, ::-1], axis=1)[:, ::-1].copy()
     behind[:, : box_of(body)[1].start] = 0
-    margin = _distance_to_zero(1 - behind) <= max(1.5, _SKIN_MARGIN * max(tissue.shape))
-    return behind | (margin & (tissue == 0))
+    distance = _distance_to_zero(1 - behind)
+    margin = max(1.5, _SKIN_MARGIN * max(tissue.shape))
+    # Edge enhancement can leave a dark gap between the skin and the nipple. A label there would be bright.
+    count, pieces = cv2.connectedComponents(tissue & (1 - behind), connectivity=4)
+    is_nipple = np.zeros(count, bool)
+    is_nipple[pieces[distance <= 2 * margin]] = True
+    is_nipple[pieces[(distance > _NIPPLE_REACH * max(tissue.shape)) | (thumbnail > _NIPPLE_LEVEL)]] = False
+    is_nipple[0] = False
+    return behind | ((distance <= margin) & (tissue == 0)) | is_nipple[pieces]
 
 
 def looks_inverted(thumbnail: np.ndarray) -> bool:
     """Whether the commonest level, which is the air, is brighter than most of the rest."""
-    counts = np.convolve(_histogram(thumbnail), np.ones(7), "same")
-    level = int(counts.argmax())
+    counts = _histogram(thumbnail)
+    around = np.convolve(counts, np.ones(13), "same")
+    level = int(around.argmax())
+    if level <= 127 or around[level] < 0.2 * thumbnail.size or counts[: level - 20].sum() <= counts[level + 20 :].sum():
+        return False
+    # A flat, bright breast would pass so far, but only air fills the rim of the image.
     rim = np.concatenate([thumbnail[0], thumbnail[-1], thumbnail[:, 0], thumbnail[:, -1]])
-    is_air = counts[level] > 0.2 * thumbnail.size and (np.abs(rim.astype(int) - level) <= 6).mean() > 0.45
-    return bool(is_air and level > 127 and (thumbnail < level - 6).sum() > 4 * (thumbnail > level + 6).sum())
+    return bool((rim >= level - 20).mean() > 0.55)
 
 
 def box_of(mask: np.ndarray) -> tuple[slice, slice]:
@@ -106,17 +117,19 @@ def _histogram(image: np.ndarray) -> np.ndarray:
 
 
 def _distance_to_zero(mask: np.ndarray) -> np.ndarray:
-    return cv2.distanceTransform(mask, cv2.DIST_L2, cv2.DIST_MASK_PRECISE)
+    return cv2.distanceTransform(mask, cv2.DIST_L2, cv2.DIST_MASK_5)
 
 
 def _largest(mask: np.ndarray) -> np.ndarray:
-    _, labels, statistics, _ = cv2.connectedComponentsWithStats(mask, connectivity=4)
-    return (labels == 1 + statistics[1:, cv2.CC_STAT_AREA].argmax()).view(np.uint8)
+    _, labels = cv2.connectedComponents(mask, connectivity=4)
+    return (labels == np.bincount(labels[mask > 0]).argmax()).view(np.uint8)
 
 
 def _fill_holes(mask: np.ndarray) -> np.ndarray:
     """Fill dark patches that tissue surrounds, unless they are large enough to be the air inside a film's frame."""
-    _, labels, statistics, _ = cv2.connectedComponentsWithStats(np.pad(1 - mask, 1, constant_values=1), connectivity=4)
-    is_filled = statistics[:, cv2.CC_STAT_AREA] < 0.02 * mask.size
+    count, labels = cv2.connectedComponents(np.pad(1 - mask, 1, constant_values=1), connectivity=4)
+    if count == 2:
+        return mask
+    is_filled = np.bincount(labels.ravel()) < 0.02 * mask.size
     is_filled[0], is_filled[labels[0, 0]] = True, False
-    return is_filled.view(np.uint8).take(labels[1:-1, 1:-1])
+    return is_filled.view(np.uint8)[labels[1:-1, 1:-1]]

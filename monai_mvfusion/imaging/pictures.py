@@ -15,7 +15,7 @@ from monai_mvfusion.imaging.header import Header, Opened, UnusableError, size_re
 from monai_mvfusion.imaging.sampling import sample_grid
 
 # Used directly, because Image.open applies a size limit of its own.
-_READERS = {
+_READERS: dict[tuple[bytes, ...], Any] = {
     (b"\x89PNG",): PngImagePlugin.PngImageFile,
     (b"\xff\xd8\xff",): JpegImagePlugin.JpegImageFile,
     (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+"): TiffImagePlugin.TiffImageFile,
@@ -31,7 +31,7 @@ def open_picture(path: Path, stream: BinaryIO, start: bytes, file_bytes: int) ->
     if reader is None:
         return None
     stream.seek(0)
-    picture: Any = reader(stream)
+    picture = reader(stream)
     if picture.format == "TIFF":
         exif = picture.tag_v2
         columns, rows = exif[TiffImagePlugin.IMAGEWIDTH], exif[TiffImagePlugin.IMAGELENGTH]

@@ -4,6 +4,7 @@ import cv2
 import numpy as np
 
 _STRIP_PIXELS = 2**16
+_OPENCV_HAS_16_BIT_TABLES = int(cv2.__version__.split(".")[0]) >= 5
 
 
 def sample_grid(image: np.ndarray, side: int = 512) -> np.ndarray:
@@ -22,7 +23,12 @@ def _symmetric_positions(length: int, step: float) -> np.ndarray:
 
 
 def look_up(table: np.ndarray, stored: np.ndarray) -> np.ndarray:
-    """`table[stored]`, in strips, because NumPy widens every index to 8 bytes first."""
+    """`table[stored]`, for a table with an entry for every value of the stored type."""
+    if stored.strides[1] < 0:
+        return cv2.flip(look_up(table, stored[:, ::-1]), 1)
+    if _OPENCV_HAS_16_BIT_TABLES:
+        return cv2.LUT(stored.view(f"u{stored.itemsize}"), table)
+    # In strips, because NumPy widens every index to 8 bytes first.
     result = np.empty(stored.shape, table.dtype)
     strip = max(1, _STRIP_PIXELS // stored.shape[1])
     for top in range(0, len(stored), strip):

@@ -59,17 +59,22 @@ def _decode(path: Path, name: str) -> tuple[np.ndarray, Grayscale]:
         from monai.data import ITKReader, NibabelReader
 
         reader = NibabelReader(mmap=False) if name == "NIfTI" else ITKReader()
-        image = reader.read(str(path))
+        try:
+            image = reader.read(str(path))
+        except RuntimeError as error:  # ITK's message names its own source files and, often, the wrong cause
+            raise UnusableError(f"damaged or truncated: the {name} pixel data cannot be read") from error
         array, meta = reader.get_data(image)
         array = np.array(array)  # ITK's array is a view of memory that goes with `image`
     axes = [axis for axis, length in enumerate(array.shape) if length > 1]
-    stated = name != "NIfTI" or meta["sform_code"] or meta["qform_code"]
-    across, down = _directions(np.asarray(meta["affine"]), axes) if stated else (1, 1)
+    across, down = _directions(np.asarray(meta["affine"]), axes)
     return array.squeeze().T[::down, ::across], Grayscale()
 
 
 def _directions(affine: np.ndarray, axes: list[int]) -> tuple[int, int]:
-    """Whether the columns and the rows run as in the DICOM file (1) or backwards (-1), from a RAS affine."""
+    """Whether the columns and the rows run as in the DICOM file (1) or backwards (-1), from a RAS affine.
+
+    dcm2niix states no affine for a mammogram. nibabel's default then has the rows reversed, which they are.
+    """
     matrix, origin = affine[:-1, :-1], affine[:-1, -1]
     if axes == [0, 1] and list(np.abs(matrix[:, :2]).argmax(axis=0)) == [0, 1]:
         # Converters lay a mammogram, which has no position in space, in the axial plane: columns run to the
