@@ -46,6 +46,7 @@ ARGUMENTS: dict[str, dict[str, Any]] = ARCHIVE_OPTIONS | {
     "--subgroups": {"metavar": "A,B", "help": "extra columns whose values and metrics the model card may show"},
     "--seed": {"type": int, "help": "decides who goes to which section"},
     "--split": {"metavar": "70:15:15", "help": "the shares of training, validation and test"},
+    "--port": {"type": int, "help": "8000 by default; 0 takes a free one"},
     "--no-audit": {"action": "store_false", "dest": "audit", "help": "read headers only"},
 }
 
@@ -175,6 +176,19 @@ COMMANDS = {
         "Check a received zip, and that this machine gives its expected scores.",
         "model.zip",
         "mvfusion evaluate {model} LIST.json --section all --out evaluation",
+    ),
+    "label": Command(
+        "integrations.label:serve",
+        "model folder --out --port --patient-key --study-key --trust",
+        "Serve a folder of studies through MONAI Label, to this machine only.",
+        "model.zip studies --out labelling",
+    ),
+    "deploy": Command(
+        "integrations.deploy:deploy",
+        "model folder --out --patient-key --study-key --trust",
+        "Score a study with the MONAI Deploy application, into JSON and DICOM.",
+        "model.zip study --out results",
+        "read the status of each breast in {result}",
     ),
     "clear-cache": Command("cli.files:clear_cache", "", "Delete the cache of decoded images.", ""),
 }
