@@ -117,7 +117,7 @@ def _tomosynthesis(tags: Tags, sop_class: str, image_type: str, description: str
 
 def _no_gray_image(file: DicomFile, pixels: int) -> str | None:
     if file.pixel_tag is None or not file.pixel_length or not pixels:
-        return "no pixel data"
+        return "no pixel data: a header-only or truncated file"
     if (file.tags.word("SamplesPerPixel") or 1) > 1 or "PALETTE" in file.tags.code("PhotometricInterpretation"):
         return "colour DICOM image, such as a screenshot or an overlay"
     return None

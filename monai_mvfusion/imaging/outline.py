@@ -132,4 +132,4 @@ def _fill_holes(mask: np.ndarray) -> np.ndarray:
         return mask
     is_filled = np.bincount(labels.ravel()) < 0.02 * mask.size
     is_filled[0], is_filled[labels[0, 0]] = True, False
-    return is_filled.view(np.uint8)[labels[1:-1, 1:-1]]
+    return is_filled.view(np.uint8)[np.asarray(labels, np.int32)[1:-1, 1:-1]]

@@ -25,7 +25,8 @@ def _symmetric_positions(length: int, step: float) -> np.ndarray:
 def look_up(table: np.ndarray, stored: np.ndarray) -> np.ndarray:
     """`table[stored]`, for a table with an entry for every value of the stored type."""
     if stored.strides[1] < 0:
-        return cv2.flip(look_up(table, stored[:, ::-1]), 1)
+        unmirrored = look_up(table, stored[:, ::-1])
+        return cv2.flip(unmirrored, 1, dst=unmirrored)
     if _OPENCV_HAS_16_BIT_TABLES:
         return cv2.LUT(stored.view(f"u{stored.itemsize}"), table)
     # In strips, because NumPy widens every index to 8 bytes first.
