@@ -26,6 +26,8 @@ logger = logging.getLogger(__name__)
 # All under the site's NVFlare workspace.
 SITE_FILE, SITE_LOG, SITE_RUNS = Path("local", "mvfusion.json"), "mvfusion.log", "mvfusion-runs"
 STOPPED = "Stopped: "
+# It is the averaged model that gets validated and kept, not a site's own.
+_JUDGING_HANDLERS = ("ValidationHandler", "Checkpoints")
 _LOGGERS_THAT_NAME_FILES = ("monai_mvfusion", "monai", "ignite", "pydicom", "py.warnings")
 
 
@@ -79,7 +81,11 @@ class Site:
         shared = {name: value for name, value in settings.choices().items() if name not in ("version", "first_weights")}
         local = LocalChoices.ids(self.workspace / SITE_FILE, self.name) | {"bundle_root": folder, "pretrained": False}
         self.parser = launch.parse(preset_configs(settings.recipe.preset), shared | local)
-        self.parser["train::handlers"] = [step for step in self.parser["train::handlers"] if not _judges(step)]
+        self.parser["train::trainer::train_handlers"] = [
+            f"@train::handlers::{place}"
+            for place, handler in enumerate(self.parser["train::handlers"])
+            if not handler["_target_"].endswith(_JUDGING_HANDLERS)
+        ]
         launch.resolve(self.parser, "hardware")
         self.job = launch.resolve(self.parser, "job")
         self.job.open()
@@ -126,8 +132,3 @@ class Site:
         save_model(folder, final, Calibration(), Settings.model_validate_json(settings))
         logger.info(f"Wrote {folder.root}")
         return Message()
-
-
-def _judges(handler: str | dict[str, Any]) -> bool:
-    """Whether it validates or keeps the site's own model. In a federation, that is done for the averaged one."""
-    return (handler if isinstance(handler, str) else handler["_target_"]) in ("ValidationHandler", "@checkpoints")
