@@ -45,7 +45,7 @@ class Scores:
         # Each patient's share of the sums: 4 confusion cells, squared error, and the residual in each bin.
         self._sums = np.zeros((self.patients, 5 + CALIBRATION_BINS))
         np.add.at(self._sums, (patient, 2 * positive + flagged), 1)
-        np.add.at(self._sums, (patient, 4), (score - positive) ** 2)
+        np.add.at(self._sums[:, 4], patient, (score - positive) ** 2)
         np.add.at(self._sums, (patient, 5 + calibration_bins(score)), score - positive)
 
     @property

@@ -56,6 +56,6 @@ def _calibration_error_bounds(gaps: np.ndarray, tail: float) -> tuple[float, flo
     The lower bound takes away all that noise could have added; the upper adds what it could have hidden.
     """
     value, noise = np.abs(gaps[0]).sum(), gaps[1:] - gaps[0]
-    added = np.quantile(np.abs(noise).sum(axis=1), 1 - 2 * tail)
+    added = np.quantile(np.abs(noise).sum(axis=1), 1 - tail)
     hidden = -np.quantile(noise @ np.sign(gaps[0]), tail)
     return max(value - added, 0.0), min(value + hidden, 1.0)

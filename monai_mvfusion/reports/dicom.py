@@ -1,0 +1,146 @@
+"""A breast's result as DICOM objects in its source study: a TID 1500 Structured Report and Secondary Captures."""
+
+from collections.abc import Mapping
+from hashlib import sha256
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from pydicom import Dataset, config
+from pydicom.sr.codedict import codes
+from pydicom.sr.coding import Code
+from pydicom.uid import generate_uid
+
+from monai_mvfusion import __version__
+from monai_mvfusion.cohort.datalist import VIEWS
+from monai_mvfusion.errors import InputError
+from monai_mvfusion.files import StrPath, atomic_path
+from monai_mvfusion.reports.dicom_sources import as_evidence, derived_uid, inherit, read_source
+from monai_mvfusion.reports.overlays import with_note
+
+try:
+    import highdicom as hd
+except ModuleNotFoundError as error:
+    raise InputError('Writing DICOM results needs highdicom. Install it with: pip install ".[dicom]"') from error
+
+_PRODUCT = "monai-mvfusion"
+# A private scheme, because the standard's "Probability of cancer" would overstate a label such as BI-RADS 4.
+_SCHEME = "99MVFUSION"
+_PROBABILITY = Code("PROBABILITY", _SCHEME, "Probability that the breast is suspicious")
+_THRESHOLD = Code("THRESHOLD", _SCHEME, "Decision threshold")
+_DECISION = Code("DECISION", _SCHEME, "Decision of the model")
+_SIDES = {"L": codes.SCT.Left, "R": codes.SCT.Right}
+_REPORT_SERIES, _HEATMAP_SERIES = 9000, 9001
+
+
+def write_dicom_results(
+    folder: StrPath, row: Mapping[str, Any], *, overlays: Mapping[str, np.ndarray], model: Mapping[str, Any]
+) -> list[Path]:
+    """Write the report of one scored breast, then a capture of each overlay. A breast with no score gets no file.
+
+    Args:
+        overlays: uint8 RGB pictures by view, each the size of its source image.
+        model: `name`, `version`, `threshold`, `class_names` and `demo`.
+    """
+    if row["probability"] is None:
+        return []
+    # De-identified sources have UIDs that are not valid, and a reference has to repeat them.
+    with config.disable_value_validation():
+        sources = {view: read_source(row, view) for view in VIEWS if row.get(view)}
+        results = {"report": _structured_report(row, list(sources.values()), model)}
+        for view, rgb in overlays.items():
+            results[f"{view}-heatmap"] = _secondary_capture(row, view, rgb, sources[view], model)
+
+        breast = [row["patient"], row["study"], *(source.SOPInstanceUID for source in sources.values())]
+        stem = f"{sha256(repr(breast).encode()).hexdigest()[:16]}-{row['laterality']}"
+        paths = [Path(folder) / f"{stem}-{kind}.dcm" for kind in results]
+        for path, result in zip(paths, results.values(), strict=True):
+            with atomic_path(path) as scratch:
+                result.save_as(scratch, enforce_file_format=True)
+    return paths
+
+
+def _structured_report(row: Mapping[str, Any], sources: list[Dataset], model: Mapping[str, Any]) -> Dataset:
+    class_name = _long_string(model["class_names"][row["prediction"]])
+    findings = hd.sr.MeasurementsAndQualitativeEvaluations(
+        tracking_identifier=hd.sr.TrackingIdentifier(generate_uid(), f"{row['laterality']} breast"),
+        algorithm_id=hd.sr.AlgorithmIdentification(str(model["name"]), str(model["version"])),
+        finding_sites=[hd.sr.FindingSite(codes.SCT.Breast, laterality=_SIDES[row["laterality"]])],
+        measurements=[
+            hd.sr.Measurement(name, float(value), codes.UCUM.NoUnits)
+            for name, value in ((_PROBABILITY, row["probability"]), (_THRESHOLD, model["threshold"]))
+        ],
+        qualitative_evaluations=[
+            hd.sr.QualitativeEvaluation(_DECISION, Code(f"CLASS{row['prediction']}", _SCHEME, class_name))
+        ],
+        source_images=[hd.sr.SourceImageForMeasurementGroup(s.SOPClassUID, s.SOPInstanceUID) for s in sources],
+    )
+    comment = f"{_marking(model)}. Status: {row['status']}"
+    findings[0].ContentSequence.append(hd.sr.TextContentItem(codes.DCM.Comment, comment, "CONTAINS"))
+    device = hd.sr.DeviceObserverIdentifyingAttributes(uid=derived_uid(_PRODUCT), name=_PRODUCT)
+    content = hd.sr.MeasurementReport(
+        hd.sr.ObservationContext(observer_device_context=hd.sr.ObserverContext(codes.DCM.Device, device)),
+        procedure_reported=codes.SCT.Mammography,
+        imaging_measurements=[findings],
+    )
+    report = hd.sr.ComprehensiveSR(
+        evidence=[as_evidence(source) for source in sources],
+        content=content[0],
+        is_complete=True,
+        coding_schemes=[hd.coding_schemes.CodingSchemeIdentificationItem(_SCHEME, name=f"{_PRODUCT} results")],
+        **_new_series(_REPORT_SERIES, f"{row['laterality']} score", model),
+    )
+    inherit(report, sources[0])
+    return report
+
+
+def _secondary_capture(
+    row: Mapping[str, Any], view: str, rgb: np.ndarray, source: Dataset, model: Mapping[str, Any]
+) -> Dataset:
+    capture = hd.sc.SCImage(
+        with_note(rgb, _marking(model)),
+        photometric_interpretation="RGB",
+        bits_allocated=8,
+        coordinate_system="PATIENT",
+        study_instance_uid=source.StudyInstanceUID,
+        laterality=row["laterality"],
+        patient_orientation=("A", "F"),
+        **_new_series(_HEATMAP_SERIES, f"{row['laterality']} {view} heatmap", model),
+    )
+    # highdicom takes only single letters above. The source's may be oblique, absent, or on film the name of the view.
+    orientation = source.get("PatientOrientation")
+    capture.add_new("PatientOrientation", "CS", None if isinstance(orientation, str) else orientation)
+    capture.ConversionType = "WSD"
+    capture.BodyPartExamined = "BREAST"
+    capture.ImageComments = f"{_marking(model)}. Probability {row['probability']:.3f}."
+    capture.DerivationDescription = (
+        "Where the model found evidence that the breast is suspicious, over the source image"
+    )
+    reference = Dataset()
+    reference.ReferencedSOPClassUID, reference.ReferencedSOPInstanceUID = source.SOPClassUID, source.SOPInstanceUID
+    reference.SpatialLocationsPreserved = "YES"
+    capture.SourceImageSequence = [reference]
+    inherit(capture, source)
+    return capture
+
+
+def _new_series(number: int, subject: str, model: Mapping[str, Any]) -> dict[str, Any]:
+    return {
+        "series_instance_uid": generate_uid(),
+        "series_number": number,
+        "series_description": f"{_marking(model)}: {subject}",
+        "sop_instance_uid": generate_uid(),
+        "instance_number": 1,
+        "manufacturer": _PRODUCT,
+        "software_versions": __version__,
+        "content_qualification": "RESEARCH",
+    }
+
+
+def _marking(model: Mapping[str, Any]) -> str:
+    return f"{'DEMONSTRATION' if model['demo'] else 'RESEARCH'}, not for clinical use"
+
+
+def _long_string(text: str) -> str:
+    """Text that fits one LO value: 64 bytes, with no line break and no backslash, which would start a second value."""
+    return " ".join(text.replace("\\", "/").split()).encode()[:64].decode(errors="ignore")
