@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: install demo test test-slow lint bench bench-scale
+.PHONY: install demo test test-slow coverage lint bench bench-scale
 
 install: .venv/installed
 
@@ -18,6 +18,9 @@ test: install
 
 test-slow: install
 	$(BIN)/pytest -q -m slow
+
+coverage: install
+	$(BIN)/pytest -q -n 2 --dist loadgroup --cov --cov-report term:skip-covered --cov-fail-under 90
 
 lint: install
 	$(BIN)/ruff check .

@@ -36,6 +36,12 @@ def atomic_path(target: StrPath, *, durable: bool = True) -> Iterator[Path]:
         scratch.unlink(missing_ok=True)
 
 
+def remove_partial_files(folder: Path) -> None:
+    """Delete what a killed process left. Only for the holder of the folder's lock."""
+    for scratch in folder.glob(".partial-*"):
+        scratch.unlink()
+
+
 def write_bytes(target: StrPath, content: bytes | memoryview) -> None:
     with atomic_path(target) as scratch:
         scratch.write_bytes(content)

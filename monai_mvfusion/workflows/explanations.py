@@ -13,8 +13,8 @@ from monai_mvfusion.cohort.datalist import VIEWS, Item
 from monai_mvfusion.errors import ImageError
 from monai_mvfusion.evaluation.heatmaps import view_heatmaps
 from monai_mvfusion.imaging import prepare_view, read_mammogram
-from monai_mvfusion.networks import MultiViewFusionNet
 from monai_mvfusion.reports.overlays import draw_heatmap, write_heatmap
+from monai_mvfusion.workflows.runtime import FastNetwork
 from monai_mvfusion.workflows.settings import Settings
 
 logger = logging.getLogger(__name__)
@@ -23,10 +23,9 @@ logger = logging.getLogger(__name__)
 class Explainer:
     """Write PNGs into `out`/heatmaps, and a Structured Report with Secondary Captures into `out`/dicom."""
 
-    def __init__(
-        self, network: MultiViewFusionNet, settings: Settings, out: Path, *, heatmaps: bool, dicom: bool
-    ) -> None:
-        self.network, self.settings, self.out, self.heatmaps = network, settings, out, heatmaps
+    def __init__(self, network: FastNetwork, settings: Settings, out: Path, *, heatmaps: bool, dicom: bool) -> None:
+        self.network, self.settings, self.out, self.heatmaps = network.plain, settings, out, heatmaps
+        self._version = f"{__version__}+{network.weights_digest[:12]}"  # tells two trained models apart
         self._write_dicom = None
         if dicom:  # imported now, so that a missing extra stops the command before any work
             from monai_mvfusion.reports.dicom import write_dicom_results
@@ -36,11 +35,13 @@ class Explainer:
     def write(self, row: Item) -> list[Path]:
         overlays, written = self._overlays(row), []
         if self.heatmaps:
+            # Every map has a hot spot, so the picture must say how strong the evidence was.
+            note = f"Probability {row['probability']:.2f}. {row.get('note', 'Research only')}"
             for view, overlay in overlays.items():
                 written.append(self.out / "heatmaps" / f"{breast_name(row)}_{view}.png")
-                write_heatmap(written[-1], overlay, note=row.get("note"))
+                write_heatmap(written[-1], overlay, note=note)
         if self._write_dicom:
-            model = {"name": "monai-mvfusion", "version": __version__}
+            model = {"name": "monai-mvfusion", "version": self._version}
             model |= self.settings.model_dump(include={"threshold", "class_names", "demo"})
             try:
                 written += self._write_dicom(self.out / "dicom", row, overlays=overlays, model=model)
@@ -53,8 +54,7 @@ class Explainer:
         mammograms = {view: read_mammogram(row[view]) for view in VIEWS if row[view]}
         prepared = {view: prepare_view(mammogram, size, crop=crop) for view, mammogram in mammograms.items()}
         image = np.stack([prepared[view].pixels if view in prepared else np.zeros(size, np.float32) for view in VIEWS])
-        with torch.enable_grad():
-            maps = view_heatmaps(self.network, torch.from_numpy(image).to(next(self.network.parameters()).device))
+        maps = view_heatmaps(self.network, torch.from_numpy(image))
         return {view: draw_heatmap(mammograms[view], prepared[view].placement.restore(maps[view])) for view in maps}
 
 

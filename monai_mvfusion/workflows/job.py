@@ -11,7 +11,7 @@ from filelock import FileLock, Timeout
 
 from monai_mvfusion.cohort.datalist import load_datalist
 from monai_mvfusion.errors import InputError
-from monai_mvfusion.files import StrPath
+from monai_mvfusion.files import StrPath, remove_partial_files
 from monai_mvfusion.networks.pretrained import read_weights
 from monai_mvfusion.training import distributed
 from monai_mvfusion.workflows.archive import sha256
@@ -196,6 +196,11 @@ class TrainingJob:
             self._lock.acquire(timeout=0)
         except Timeout:
             raise InputError(f"Another process is training in {self.folder.root}. Wait for it, or stop it.") from None
+        for folder in (
+            self.folder.root,
+            *(self.folder.root / name for name in ("models", "private", "logs", "configs", "docs")),
+        ):
+            remove_partial_files(folder)
         best = self._same_training()
         try:
             return Stored(best, self._read_checkpoint() if best else None)

@@ -51,11 +51,17 @@ def predict_to_folder(
         )
     heatmaps, dicom = checked(bool, heatmaps, name="heatmaps"), checked(bool, dicom, name="dicom")
     explainer = (
-        Explainer(evaluator.network.plain, settings, out, heatmaps=heatmaps, dicom=dicom) if heatmaps or dicom else None
+        Explainer(evaluator.network, settings, out, heatmaps=heatmaps, dicom=dicom) if heatmaps or dicom else None
     )
     mark_private(out)
 
-    signature = [sha256(folder.weights), sha256(folder.settings), evaluator.network.precision, heatmaps, dicom]
+    signature = [
+        evaluator.network.weights_digest,
+        sha256(folder.settings),
+        evaluator.network.precision,
+        heatmaps,
+        dicom,
+    ]
     journal = Journal(out, signature=str(signature))
     keys, scores = distributed.from_leader(lambda: [journal.key(item) for item in items]), journal.read()
     pending = [index for index, key in enumerate(keys) if key not in scores]

@@ -52,8 +52,9 @@ class Predictor:
     def explain(self, breast: Item, out: StrPath, *, heatmaps: bool = True, dicom: bool = False) -> list[Path]:
         """Write the heatmaps or DICOM results of a scored breast that has `patient`, `study` and `laterality`."""
         with self._lock:
-            network = self.evaluator.network.plain
-            return Explainer(network, self.settings, Path(out), heatmaps=heatmaps, dicom=dicom).write(breast)
+            return Explainer(self.evaluator.network, self.settings, Path(out), heatmaps=heatmaps, dicom=dicom).write(
+                breast
+            )
 
     def close(self) -> None:
         self._resources.close()

@@ -11,6 +11,7 @@ from torch import nn
 from torch.nn.utils import fuse_conv_bn_eval
 
 from monai_mvfusion.files import StrPath
+from monai_mvfusion.networks import MultiViewFusionNet
 from monai_mvfusion.training import AutocastInferer, Hardware
 from monai_mvfusion.workflows.archive import sha256
 from monai_mvfusion.workflows.int8 import Int8Network
@@ -25,7 +26,9 @@ class FastNetwork(nn.Module):
     The weights are read at the first call, so that a bundle can be inspected before it is trained.
     """
 
-    def __init__(self, network: nn.Module, *, bundle_root: StrPath, hardware: Hardware, int8: bool = False) -> None:
+    def __init__(
+        self, network: MultiViewFusionNet, *, bundle_root: StrPath, hardware: Hardware, int8: bool = False
+    ) -> None:
         super().__init__()
         # In a tuple, or the evaluator would walk through its modules at every batch, and leave it in training mode.
         self._definition = (network,)
@@ -33,24 +36,28 @@ class FastNetwork(nn.Module):
         self.precision = "int8" if checked(bool, int8, name="int8") else str(hardware.dtype)
 
     @cached_property
-    def plain(self) -> nn.Module:
+    def plain(self) -> MultiViewFusionNet:
         """The trained network as it is, in float32."""
         trained_settings(self.folder.root)
         (network,) = self._definition
         load_weights(network, self.folder.weights)
-        return self.hardware.place(network).eval()
+        self.hardware.place(network)
+        return network.eval()
+
+    @cached_property
+    def weights_digest(self) -> str:
+        return sha256(self.folder.weights)
 
     @cached_property
     def runner(self) -> Callable[[torch.Tensor], torch.Tensor]:
         if self.precision == "int8":
-            digest = sha256(self.folder.weights)
-            return Int8Network.read(self.folder.int8, weights_digest=digest, cores=self.hardware.cores)
+            return Int8Network.read(self.folder.int8, weights_digest=self.weights_digest, cores=self.hardware.cores)
         folded = self.hardware.place(_fold_batch_norm(self.plain, self.hardware.dtype))
         return partial(AutocastInferer(self.hardware), network=folded)
 
     def load(self) -> None:
         """Read the weights now."""
-        _ = self.plain, self.runner
+        _ = self.plain, self.weights_digest, self.runner
 
     def forward(self, image: torch.Tensor) -> torch.Tensor:
         return self.runner(image)
