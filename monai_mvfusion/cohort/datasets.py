@@ -16,7 +16,7 @@ logger = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True, kw_only=True)
-class Dataset:
+class PublicSet:
     """What sets a data set apart from a hospital's export, for which the defaults stand.
 
     Attributes:
@@ -87,7 +87,7 @@ def _cbis_row(row: Row) -> None:
 
 
 DATASETS = {
-    "vindr": Dataset(
+    "vindr": PublicSet(
         tables=["breast-level_annotations.csv"],
         rules={
             "columns": {"path": "image_id", "study": "study_id", "label": "breast_birads"},
@@ -97,18 +97,18 @@ DATASETS = {
         },
         fix_row=lambda row: _drop_extras(row, "series_id|height|width"),
     ),
-    "cmmd": Dataset(
+    "cmmd": PublicSet(
         tables=["cmmd_clinicaldata*"],
         rules={"columns": {"patient": "ID1", "label": "classification"}},
         extra=lambda patient: {"subset": patient.partition("-")[0]},
     ),
-    "cbis-ddsm": Dataset(
+    "cbis-ddsm": PublicSet(
         tables=[f"{lesion}?case?description?{part}?set*" for lesion in ("calc", "mass") for part in ("train", "test")],
         rules={"patient_key": "header", "study_key": "patient", "any_lesion": True},
         fix_header=_cbis_header,
         fix_row=_cbis_row,
     ),
-    "rsna": Dataset(
+    "rsna": PublicSet(
         tables=["train.csv"],
         optional_tables=["test.csv"],
         rules={"columns": {"path": "image_id"}, "study_key": "patient", "prefer_table": True},
@@ -117,9 +117,9 @@ DATASETS = {
 }
 
 
-def get_dataset(name: str | None) -> Dataset:
+def get_dataset(name: str | None) -> PublicSet:
     if name is None:
-        return Dataset()
+        return PublicSet()
     if (dataset := DATASETS.get(str(name).lower())) is None:
         raise InputError(f"--dataset cannot be {name!r}. {suggest(name, DATASETS)}")
     return dataset

@@ -10,7 +10,7 @@ from typing import Any
 
 from monai_mvfusion.cohort.audit import audit_breasts
 from monai_mvfusion.cohort.datalist import VIEWS, DataList, Item
-from monai_mvfusion.cohort.datasets import Dataset, get_dataset
+from monai_mvfusion.cohort.datasets import PublicSet, get_dataset
 from monai_mvfusion.cohort.identity import identify
 from monai_mvfusion.cohort.labels import BreastFinder, given_section, label_fields
 from monai_mvfusion.cohort.matching import FileFinder, NamedFile, fill_headers
@@ -159,7 +159,7 @@ def _absolute(path: StrPath) -> Path:
     return path.resolve() if ".." in path.parts else path
 
 
-def _find_tables(labels: StrPath | None, dataset: Dataset, root: Path, files: Sequence[Path]) -> list[Path]:
+def _find_tables(labels: StrPath | None, dataset: PublicSet, root: Path, files: Sequence[Path]) -> list[Path]:
     if labels is None:
         return dataset.find_tables(root, files) if dataset.tables else []
     if not (path := _absolute(labels)).is_dir():
@@ -169,7 +169,7 @@ def _find_tables(labels: StrPath | None, dataset: Dataset, root: Path, files: Se
     return dataset.find_tables(path, list_files(path)[0])
 
 
-def _read_tables(tables: Sequence[Path], dataset: Dataset, rules: Rules) -> list[Row]:
+def _read_tables(tables: Sequence[Path], dataset: PublicSet, rules: Rules) -> list[Row]:
     rows = [row for table in tables for row in read_rows(table, rules)]
     for row in rows:
         dataset.fix_row(row)

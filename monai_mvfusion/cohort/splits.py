@@ -14,7 +14,7 @@ def check_no_leak(datalist: DataList) -> None:
     seen: dict[tuple[str, str], tuple[str, Item]] = {}
     for section in SPLIT_SECTIONS:
         for item in datalist.sections[section]:
-            for kind, value in _identities(item, str(datalist.root)):
+            for kind, value in identities(item, str(datalist.root)):
                 first_section, first = seen.setdefault((kind, value), (section, item))
                 if first_section != section:
                     what = f"The same image ({describe(first)}; {describe(item)})"
@@ -37,7 +37,7 @@ def patient_groups(items: Sequence[Item]) -> list[int]:
 
     first: dict[tuple[str, str], int] = {}
     for index, item in enumerate(items):
-        for identity in _identities(item):
+        for identity in identities(item):
             parent[find(index)] = find(first.setdefault(identity, index))
     numbers: dict[int, int] = {}
     return [numbers.setdefault(find(index), len(numbers)) for index in range(len(items))]
@@ -95,7 +95,7 @@ def fold_items(items: Sequence[Item], folds: int, *, seed: int) -> list[list[Ite
     return parts
 
 
-def _identities(item: Item, root: str = "") -> Iterator[tuple[str, str]]:
+def identities(item: Item, root: str = "") -> Iterator[tuple[str, str]]:
     """What an item may not share with an item of another section."""
     yield "patient", item["patient"]
     for view in VIEWS:

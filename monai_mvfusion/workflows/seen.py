@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Self
 
 from monai_mvfusion.cohort.datalist import Item
-from monai_mvfusion.cohort.splits import _identities, patient_groups
+from monai_mvfusion.cohort.splits import identities, patient_groups
 from monai_mvfusion.files import read_json, write_json
 
 
@@ -44,4 +44,4 @@ def leave_out(items: Sequence[Item], marks: frozenset[str], *, match_ids: bool =
 
 
 def _marks(items: Iterable[Item]) -> frozenset[str]:
-    return frozenset(f"{kind}:{value}" for item in items for kind, value in _identities(item))
+    return frozenset(f"{kind}:{value}" for item in items for kind, value in identities(item))
