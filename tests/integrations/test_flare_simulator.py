@@ -75,10 +75,15 @@ def addresses_in_use():
     found, done = set(), threading.Event()
 
     def watch():
+        before = set()
         while not done.wait(1):
+            now = set()
             for child in psutil.Process().children(recursive=True):
                 with contextlib.suppress(psutil.Error):
-                    found.update(end for link in child.net_connections() for end in (link.laddr, link.raddr) if end)
+                    now.update(end for link in child.net_connections() for end in (link.laddr, link.raddr) if end)
+            # To find a free port, NVFlare binds one on all interfaces and closes it at once.
+            found.update(now & before)
+            before = now
 
     watcher = threading.Thread(target=watch)
     watcher.start()

@@ -56,6 +56,7 @@ class Site:
 
     def answer(self, task: str, message: Message) -> Message | None:
         """None for a failure. Its cause can name a patient, so it goes to this site's log and nowhere else."""
+        steps: dict[str, Callable[..., Message]]
         steps = {"prepare": self._prepare, "train": self._train, "validate": self._validate, "finish": self._finish}
         try:
             return steps[task](message.weights, **message.facts)
