@@ -11,6 +11,7 @@ from typing import Any
 from monai_mvfusion.cohort.rows import Row
 from monai_mvfusion.errors import InputError, suggest
 from monai_mvfusion.imaging import Header
+from monai_mvfusion.imaging.cbis import LESION_FILE, read_cbis_name
 
 logger = logging.getLogger(__name__)
 
@@ -63,18 +64,13 @@ def _drop_extras(row: Row, pattern: str) -> None:
     row.extra = {name: value for name, value in row.extra.items() if not re.search(pattern, name)}
 
 
-_CBIS_NAME = re.compile(r"(P_\d+)_(LEFT|RIGHT)_(CC|MLO)(_\d+)?")
-
-
 def _cbis_header(header: Header) -> Header:
-    # The PatientID, like the folder, names the image: Calc-Test_P_00038_LEFT_CC, with _1 added for a lesion's files.
-    names = _CBIS_NAME.findall(header.patient or "") or _CBIS_NAME.findall(str(header.path))
-    if not names:
+    name = read_cbis_name(header.patient or "") or read_cbis_name(str(header.path))
+    if name is None:
         return replace(header, excluded=header.excluded or "not named as a CBIS-DDSM image")
-    patient, side, view, lesion = names[-1]
-    if lesion or re.search("cropped|mask", header.series_description, re.IGNORECASE):
-        return replace(header, excluded="a lesion's crop or mask")
-    return replace(header, patient=patient, laterality=side[0], view=view)
+    if name.is_lesion or re.search("cropped|mask", header.series_description, re.IGNORECASE):
+        return replace(header, excluded=LESION_FILE)
+    return replace(header, patient=name.patient, laterality=name.side, view=name.view)
 
 
 def _cbis_row(row: Row) -> None:

@@ -1,7 +1,6 @@
 """Settle whose each image is and which visit it belongs to. Anonymisers often spoil both."""
 
 import logging
-import re
 from collections import Counter, defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import replace
@@ -9,6 +8,7 @@ from pathlib import Path
 
 from monai_mvfusion.cohort.matching import IdMatcher, NamedFile
 from monai_mvfusion.cohort.pairing import breast_key, content, kind, visit
+from monai_mvfusion.cohort.people import PLACEHOLDER, mixed_groups, split_people
 from monai_mvfusion.cohort.rows import Row
 from monai_mvfusion.cohort.rules import Rules
 from monai_mvfusion.cohort.scan import Skipped, under
@@ -17,12 +17,8 @@ from monai_mvfusion.imaging import Header
 
 logger = logging.getLogger(__name__)
 
-_PLACEHOLDER = re.compile(
-    r"[\W_]*(anon(ym[a-z]*)?|unknown|none|null|removed|redacted|de.?identified|no.?id|patient|id|0+|x+)?"
-    r"([\W_]*(patient|id))*[\W_]*",
-    re.IGNORECASE,
-)
 _MOST_VISITS = 60  # More than a lifetime of screening.
+_MOST_VISITS_A_DAY = 2  # A screening and its work-up.
 _STRAY_SHARE = 0.05  # Up to this share of images with no ID are strays, not an anonymiser's work.
 _NAME_THE_KEY = (
     "Say what identifies a patient: --patient-key folder:1 (a folder level), --patient-key column:NAME (a column of "
@@ -56,11 +52,27 @@ def identify(
 
     if rules.patient_key is None:
         headers = _check_ids(headers, root, for_split=for_split)
+    elif rules.patient_key != "header" and (mixed := mixed_groups(headers, lambda header: header.patient)):
+        evidence = min(mixed.values())
+        logger.warning("--patient-key %s seems to join two people: %s.", rules.patient_key, evidence)
     if any(not header.patient for header in headers):
         headers = _rekey(headers, "patient", lambda header: header.patient, "the PatientID", skipped)
     if rules.study_key is None:
         _check_visits(headers)
+    if for_split and (twice := split_people(headers)):
+        logger.warning(
+            "The patients %s have one name and birth date (%d such cases). One person under two IDs can land on both "
+            "sides of the split. To join them, give each study's patient in the table with --patient-key column:NAME.",
+            " and ".join(twice[0]),
+            len(twice),
+        )
     return list(headers), skipped
+
+
+def key_folders(header: Header, root: Path, rules: Rules) -> tuple[str | None, ...]:
+    """The folders that the user's keys take for this image's patient and study."""
+    keys = (key for key in (rules.patient_key, rules.study_key) if key and key.startswith("folder:"))
+    return tuple(_key(key, root)(header) for key in keys)
 
 
 def _key(key: str | None, root: Path) -> Callable[[Header], str | None]:
@@ -111,20 +123,26 @@ def _rekey(
 
 
 def _check_ids(headers: Sequence[Header], root: Path, *, for_split: bool) -> Sequence[Header]:
-    visits: defaultdict[str, set[str]] = defaultdict(set)
+    visits: defaultdict[str, dict[str, str]] = defaultdict(dict)
     for header in headers:
-        visits[header.patient or ""].add(visit(header))
-    suspects = {name for name in visits if len(visits) == 1 or _PLACEHOLDER.fullmatch(name)}
+        visits[header.patient or ""][visit(header)] = header.study_date
+    suspects = {name for name in visits if len(visits) == 1 or PLACEHOLDER.fullmatch(name)}
+    mixed = mixed_groups(headers, lambda header: header.patient or "")
     crowded = _crowded_studies([header for header in headers if (header.patient or "") in suspects])
-    shared = {name for name, _ in crowded} | {
-        name
-        for name, own in visits.items()
-        if len(own) > (1 if _PLACEHOLDER.fullmatch(name) else 2 if name in suspects else _MOST_VISITS)
-    }
+    crowded.update(mixed_groups(headers, lambda header: (header.patient or "", visit(header))))
+    shared = {name for name, _ in crowded} | mixed.keys()
+    for name, days in visits.items():
+        # An archive's only ID may be a one-patient export, whose studies are on different days.
+        too_busy = name in suspects and max(Counter(days.values()).values()) > _MOST_VISITS_A_DAY
+        if too_busy or len(days) > (1 if PLACEHOLDER.fullmatch(name) else _MOST_VISITS):
+            shared.add(name)
     if for_split:
         blank = [header for header in headers if not header.patient]
         if len(blank) > _STRAY_SHARE * len(headers):
             problem = f"{len(blank)} of {len(headers)} images have no PatientID, such as {blank[0].path}"
+        elif names := sorted(mixed.keys() - {""}):
+            problem = f"The PatientID {names[0]!r} seems to cover two people ({mixed[names[0]]})"
+            problem += f", as do {len(names) - 1} more" if len(names) > 1 else ""
         elif names := sorted(shared - {""}):
             count = sum(header.patient == names[0] for header in headers)
             problem = f"{count} images in {len(visits[names[0]])} studies share the PatientID {names[0]!r}"

@@ -11,8 +11,8 @@ from typing import Any
 from monai_mvfusion.cohort.audit import audit_breasts
 from monai_mvfusion.cohort.datalist import VIEWS, DataList, Item
 from monai_mvfusion.cohort.datasets import PublicSet, get_dataset
-from monai_mvfusion.cohort.identity import identify
-from monai_mvfusion.cohort.labels import BreastFinder, given_section, label_fields
+from monai_mvfusion.cohort.identity import identify, key_folders
+from monai_mvfusion.cohort.labels import BreastFinder, given_section, label_fields, viewless_breasts
 from monai_mvfusion.cohort.matching import FileFinder, NamedFile, fill_headers
 from monai_mvfusion.cohort.pairing import Breast, breast_key, pair_headers, why_no_view
 from monai_mvfusion.cohort.phantoms import MANUFACTURER
@@ -142,7 +142,7 @@ def _gather(
     _warn_if_unpaired(breasts)
     for header in views:
         skipped.pop(header.path, None)
-    rows_of, unmatched = _share_out(rows, named, breasts, rules)
+    rows_of, unmatched = _share_out(rows, named, breasts, headers, rules)
     items: list[Item] = [
         {**dict.fromkeys(VIEWS), "patient": breast.patient, "study": breast.study, "laterality": breast.laterality}
         | label_fields(rows_of[breast], rules)
@@ -186,17 +186,21 @@ def _apply_file_rows(
     filled = fill_headers(headers, named, rules)
     # A row that names a spot view or a raw twin still labels that breast, so it moves to one of the breast's views.
     listed = {path for _, path in named}
+
+    def breast_of(header: Header) -> object:
+        return breast_key(header), key_folders(header, root, rules)
+
     view_of = {
-        breast_key(header): path
+        breast_of(header): path
         for path, header in sorted(filled.items(), key=lambda entry: entry[0] in listed)
         if not why_no_view(header) and (header.patient or header.study)
     }
-    moved = {path: view_of.get(breast_key(filled[path]), path) for path in listed if why_no_view(filled[path])}
+    moved = {path: view_of.get(breast_of(filled[path]), path) for path in listed if why_no_view(filled[path])}
     return list(filled.values()), [(row, moved.get(path, path)) for row, path in named]
 
 
 def _share_out(
-    rows: Sequence[Row], named: Sequence[NamedFile], breasts: Sequence[Breast], rules: Rules
+    rows: Sequence[Row], named: Sequence[NamedFile], breasts: Sequence[Breast], headers: Sequence[Header], rules: Rules
 ) -> tuple[defaultdict[Breast, list[Row]], list[Row]]:
     """Each breast's rows, and the rows that match no image."""
     rows_of: defaultdict[Breast, list[Row]] = defaultdict(list)
@@ -207,9 +211,10 @@ def _share_out(
             matched.add(row)
             rows_of[breast_of[path]].append(row)
     if others := [row for row in rows if not row.path]:
-        finder = BreastFinder(breasts, others, rules)
+        finder = BreastFinder([*breasts, *viewless_breasts(headers, breasts, rules)], others, rules)
         for row in others:
-            if (found := finder.find(row)) is not None:
+            found = finder.find(row)
+            if found == [] or any(breast.views or breast.status for breast in found or ()):
                 matched.add(row)
             for breast in found or ():
                 rows_of[breast].append(row)

@@ -4,12 +4,16 @@ import re
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 
-from monai_mvfusion.cohort.datalist import SPLIT_SECTIONS, Item
+from monai_mvfusion.cohort.datalist import SPLIT_SECTIONS, VIEWS, Item
 from monai_mvfusion.cohort.matching import IdMatcher
-from monai_mvfusion.cohort.pairing import Breast
+from monai_mvfusion.cohort.pairing import Breast, visit, why_no_view
 from monai_mvfusion.cohort.rows import SKIP, Row
 from monai_mvfusion.cohort.rules import Rules
 from monai_mvfusion.errors import InputError
+from monai_mvfusion.imaging import Header
+
+_MONTHS = ("jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec")
+_WHOLE_BUT_UNUSED = ("FOR PROCESSING", "tomosynthesis", "no pixel data")
 
 
 class BreastFinder:
@@ -42,7 +46,7 @@ class BreastFinder:
         if not row.laterality and len({breast.laterality for breast in breasts}) > 1:
             if self._rules.side_rule is None:
                 raise InputError(
-                    f"{row} gives no side, and both breasts are there. Add a laterality column (--columns "
+                    f"{row} gives no side, and both breasts were imaged. Add a laterality column (--columns "
                     "laterality=NAME names one), or choose: --side-rule both (the label goes to both breasts), "
                     "--side-rule benign (only a benign label does) or --side-rule skip (both stay unlabelled)."
                 )
@@ -98,6 +102,30 @@ class BreastFinder:
         return [breast for breast in breasts if breast.study == studies[0]]
 
 
+def viewless_breasts(headers: Sequence[Header], breasts: Sequence[Breast], rules: Rules) -> list[Breast]:
+    """Breasts whose images are all skipped. A row that lacks a side or a study may mean one of them.
+
+    They are the other side of a visit, or a whole mammogram of another day in a form that is not used. A work-up with
+    special views alone belongs to the mammogram before it, and so is no visit.
+    """
+    breast_of = {header.path: breast for breast in breasts for header in breast.images}
+    visits = {(header.patient, visit(header)): breast_of[header.path] for header in headers if header.path in breast_of}
+    days = {(breast.patient, breast.images[0].study_date) for breast in breasts}
+    patients = {breast.patient for breast in breasts} if rules.study_key in (None, "header") else set()
+    found: dict[tuple[str, str, str], Header] = {}
+    for header in headers:
+        if not (header.laterality and header.patient and why_no_view(header)):
+            continue
+        is_whole = header.view in VIEWS and (header.excluded or "").startswith(_WHOLE_BUT_UNUSED)
+        if known := visits.get((header.patient, visit(header))):
+            if header.view:
+                found[known.patient, known.study, header.laterality] = header
+        elif is_whole and header.patient in patients and (header.patient, header.study_date) not in days:
+            found[header.patient, visit(header), header.laterality] = header
+    used = {(breast.patient, breast.study, breast.laterality) for breast in breasts}
+    return [Breast(*key, [header]) for key, header in found.items() if key not in used]
+
+
 def label_fields(rows: Sequence[Row], rules: Rules) -> Item:
     """What one breast's rows give its item: `extra`, and `label` where they have one."""
     by_label = {row.label: row for row in reversed(rows) if row.label}
@@ -132,4 +160,6 @@ def _readings(row: Row) -> set[str]:
         return {f"{found[1]}{found[2]:0>2}{found[3]:0>2}"}
     if found := re.match(r"(\d\d?)\D(\d\d?)\D(\d{4})", row.date):
         return {f"{found[3]}{found[month]:0>2}{found[day]:0>2}" for month, day in ((1, 2), (2, 1))}
+    if found := re.match(rf"(\d\d?)\W*({'|'.join(_MONTHS)})[a-z]*\W*(\d{{4}})", row.date.lower()):
+        return {f"{found[3]}{_MONTHS.index(found[2]) + 1:02}{found[1]:0>2}"}
     raise InputError(f"{row}: write the date as YYYY-MM-DD, or pass --columns date=none to ignore that column.")

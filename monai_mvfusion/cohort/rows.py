@@ -21,7 +21,10 @@ _NAMES = {
     "patient": ("patient patientid patientnumber patientno patid pid mrn", "subject subjectid case caseid id id1"),
     "study": ("study studyuid studyinstanceuid", "studyid exam examid visit visitid"),
     "accession": ("accession accessionnumber accessionno accessionnum accessionid accno accnum", "acc"),
-    "date": ("studydate examdate mammogramdate", ""),
+    "date": (
+        "studydate examdate examinationdate mammogramdate mammographydate dateofstudy dateofexam dateofmammogram",
+        "acquisitiondate",
+    ),
     "laterality": ("laterality side breastside imagelaterality leftright leftorright leftorrightbreast", "breast lr"),
     "label": (
         "label pathology diagnosis classification class cancer malignant malignancy target groundtruth outcome",
@@ -89,10 +92,11 @@ def read_rows(path: Path, rules: Rules) -> list[Row]:
     roles = _find_roles(table, rules)
     extras = {index: name for index, name in enumerate(table.columns) if name and index not in roles.values()}
     labels = _label_words(table.columns[roles["label"]], rules.label_map) if "label" in roles else {}
+    spellings = {index: _usual_spellings(table, index) for index in extras}
     rows = []
     for number, written in table.lines:
         cells = [unicodedata.normalize("NFC", cell) for cell in written]  # An accent can be typed in two ways.
-        extra = {name: cells[index] for index, name in extras.items() if cells[index]}
+        extra = {name: spellings[index][written[index]] for index, name in extras.items() if written[index]}
         row = Row(path, number, extra, **{role: cells[index] for role, index in roles.items()})
         if not any(getattr(row, role) for role in _KEYS):
             if row.label:
@@ -104,6 +108,18 @@ def read_rows(path: Path, rules: Rules) -> list[Row]:
         counts = ", ".join(f"{view!r} ({count})" for view, count in others.most_common(8))
         logger.warning("%s lists views that are neither CC nor MLO, and are left out: %s.", path.name, counts)
     return rows
+
+
+def _usual_spellings(table: Table, index: int) -> dict[str, str]:
+    """Each value of a column in its commonest spelling, so that "NORTH" and "North." are one subgroup."""
+    counts = Counter(cells[index] for _, cells in table.lines)
+    usual: dict[str, str] = {}
+    return {
+        value: usual.setdefault(
+            unicodedata.normalize("NFKC", value).casefold().rstrip("."), unicodedata.normalize("NFC", value)
+        )
+        for value in sorted(counts, key=lambda value: (-counts[value], value))
+    }
 
 
 def _interpret(row: Row, labels: Mapping[str, str], label_column: str) -> None:
@@ -175,6 +191,8 @@ def _find_roles(table: Table, rules: Rules) -> dict[str, int]:
         if role in rules.columns:
             continue
         sure, likely = ([index for index, name in free.items() if name in tier.split()] for tier in tiers)
+        if role == "label" and not rules.label_map:
+            sure = _without_free_text(table, sure)
         grades = [index for index, name in free.items() if role == "label" and _BIRADS.search(name)]
         # Beside a path, a BI-RADS column is the label only when the user maps it.
         describes_images = "path" in roles or any(name in _NAMES["path"][0].split() for name in free.values())
@@ -186,9 +204,44 @@ def _find_roles(table: Table, rules: Rules) -> dict[str, int]:
             f"{table.path} has no patient, study, accession or path column. {have} Name one, as in "
             "--columns patient=NAME. A table needs a header row, and commas, semicolons or tabs between its cells."
         )
-    if not roles.keys() & {"label", "path"} and not rules.patients_from_table:
-        raise InputError(f"{table.path} has no label column. {have} Name it with --columns label=NAME.")
+    if not roles.keys() & {"label", "path"} and not rules.patients_from_table and "label" not in rules.columns:
+        raise InputError(
+            f"{table.path} has no label column. {have} Name it with --columns label=NAME, or pass --columns "
+            f"label={NO_COLUMN} if it has none. A column for each side must become a row for each breast."
+        )
+    if "label" in roles:
+        _check_unused_columns(table, roles, rules)
     return roles
+
+
+def _values(table: Table, index: int) -> set[str]:
+    return {_word(cell) for cell in {cells[index] for _, cells in table.lines} if cell}
+
+
+def _without_free_text(table: Table, found: list[int]) -> list[int]:
+    """A column called "label" has no rival in a diagnosis that is written in other words."""
+    if not any(plain(table.columns[index]) == "label" for index in found):
+        return found
+    return [i for i in found if plain(table.columns[i]) == "label" or _values(table, i) <= _LABELS.keys()]
+
+
+def _check_unused_columns(table: Table, roles: Mapping[str, int], rules: Rules) -> None:
+    """Stop where a column that has no role looks like the side, or like the one that --label-map is meant for."""
+    needs_side = not {"laterality", "path"} & roles.keys() and "laterality" not in rules.columns
+    mapped = set() if "label" in rules.columns else set(map(_word, rules.label_map)) - _values(table, roles["label"])
+    for index, name in enumerate(table.columns):
+        if index in roles.values():
+            continue
+        if needs_side and (sides := {_SIDES.get(word) for word in _values(table, index)}) & {"L", "R"} and all(sides):
+            raise InputError(
+                f"{table.path}: the column {name!r} looks like the side. Pass --columns 'laterality={name}' if it is "
+                f"the side that the label belongs to, or else --columns laterality={NO_COLUMN}."
+            )
+        if mapped and _BIRADS.search(plain(name)) and mapped & {word.rstrip("abc") for word in _values(table, index)}:
+            raise InputError(
+                f"{table.path}: --label-map fits the column {name!r}, but the label would come from "
+                f"{table.columns[roles['label']]!r}. Choose with --columns label=NAME."
+            )
 
 
 def _named(table: Table, role: str, name: str) -> int:

@@ -1,7 +1,7 @@
 """One file -> header facts and pixels: codecs, grayscale, orientation, breast crop and the cache of prepared views."""
 
 from monai_mvfusion.imaging.cache import ImageFacts, ViewCache
-from monai_mvfusion.imaging.header import MAX_FILE_BYTES, MAX_PIXELS, Header
+from monai_mvfusion.imaging.header import MAX_FILE_BYTES, MAX_PIXELS, Header, Person
 from monai_mvfusion.imaging.layout import Layout, Placement, find_layout
 from monai_mvfusion.imaging.prepare import (
     DEFAULT_IMAGE_SIZE,
@@ -22,6 +22,7 @@ __all__ = [
     "ImageFacts",
     "Layout",
     "Mammogram",
+    "Person",
     "Placement",
     "PreparedView",
     "ViewCache",

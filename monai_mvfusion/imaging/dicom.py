@@ -7,10 +7,11 @@ from typing import BinaryIO, cast
 
 from pydicom import uid
 
+from monai_mvfusion.imaging.cbis import LESION_FILE, read_cbis_name
 from monai_mvfusion.imaging.dicom_pixels import decode_dicom
 from monai_mvfusion.imaging.dicom_tags import DicomFile, Tags, parse_dicom
 from monai_mvfusion.imaging.dicom_views import IMPLANT_DISPLACED, plain_words, quarter_turns, read_view
-from monai_mvfusion.imaging.header import Header, Opened, Side, size_refusal
+from monai_mvfusion.imaging.header import Header, Opened, Person, Side, size_refusal
 
 # Film and computed radiography plates arrive under general modalities.
 _PLAIN_MODALITIES = {"", "RG", "CR", "DX", "OT", "SC"}
@@ -24,8 +25,6 @@ _SYNTHETIC = re.compile(r"\b(?:(?:GENERATED|INSIGHT|INTELLIGENT) ?2D|[CS] ?VIEW|
 _PROCEDURE = re.compile(r"\b(?:STEREO|PREFIRE|POSTFIRE|POSTBIOPSY|POSTMARKER|TOMO SCOUT)\b")
 _CONTRAST = re.compile(r"\b(?:RECOMBINED|SUBTRACTION|HIGH ENERGY)\b")
 _BREAST = re.compile(r"BREAST|MAMM")
-# CBIS-DDSM names each image in PatientID; a number after the view marks a lesion's crop or mask.
-_CBIS_ID = re.compile(r"(?:Calc|Mass)-(?:Test|Training)_P_\d+_(L|R)(?:EFT|IGHT)_(CC|MLO)(_\d+)?")
 
 
 def open_dicom(path: Path, stream: BinaryIO, start: bytes, file_bytes: int) -> Opened:
@@ -33,10 +32,12 @@ def open_dicom(path: Path, stream: BinaryIO, start: bytes, file_bytes: int) -> O
     tags = file.tags
     patient, description = tags.text("PatientID"), tags.text("SeriesDescription")
     view, side, modifiers = read_view(tags)
-    if cbis := _CBIS_ID.fullmatch(patient):
-        side, view = side or cbis[1], view or cbis[2]
-    if (cbis and cbis[3]) or description.lower() in ("roi mask images", "cropped images"):
-        modifiers.add("lesion crop or mask, not a whole breast")
+    if cbis := read_cbis_name(patient):
+        side, view = side or cbis.side, view or cbis.view
+    if (cbis and cbis.is_lesion) or description.lower() in ("roi mask images", "cropped images"):
+        modifiers.add(LESION_FILE)
+    if tags.code("QualityControlImage") == "YES":
+        modifiers.add("quality control image, not a patient's")
     if side == "B":
         modifiers.add("image of both breasts")
 
@@ -82,6 +83,7 @@ def open_dicom(path: Path, stream: BinaryIO, start: bytes, file_bytes: int) -> O
         implant_displaced=IMPLANT_DISPLACED in modifiers,
         refused=size_refusal(rows, columns, file_bytes),
         quarter_turns=quarter_turns(tags.code("PatientOrientation"), view, side),
+        person=Person(*map(tags.text, ("PatientName", "PatientBirthDate", "IssuerOfPatientID"))),
     )
     return Opened(header, None if no_gray_image or frames > 1 else partial(decode_dicom, file))
 

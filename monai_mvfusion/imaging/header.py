@@ -1,7 +1,7 @@
 """What can be known about an image without decoding it, whatever its format."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal, NamedTuple
 
@@ -17,6 +17,14 @@ Side = Literal["L", "R"]
 
 class UnusableError(Exception):
     """The reason why the file in hand cannot be used. `read` adds the path and raises ImageError."""
+
+
+class Person(NamedTuple):
+    """What a file says of its patient besides the ID. It serves to check IDs, and is never written out."""
+
+    name: str = ""
+    birth_date: str = ""
+    issuer: str = ""
 
 
 @dataclass(frozen=True, slots=True)
@@ -49,6 +57,7 @@ class Header:
     """Why the image will not be decoded: it is past a size limit."""
     quarter_turns: int | None = None
     """Anticlockwise quarter turns that stand the image upright, or None if the file does not say."""
+    person: Person = field(default=Person(), repr=False)
 
 
 class Opened(NamedTuple):

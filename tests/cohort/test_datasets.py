@@ -96,7 +96,10 @@ def test_cbis_ddsm_joins_its_images_and_lesions_into_breasts(tmp_path, caplog):
     assert labels(datalist) == {("P_90001", "L"): 0, ("P_90001", "R"): 1, ("P_90002", "L"): 1, ("P_90003", "L"): 0}
     assert all(cc.endswith("_CC/1/2/1-1.dcm") and cc.replace("_CC", "_MLO") == mlo for cc, mlo in pairs(datalist))
     assert [[item["laterality"] for item in datalist.items(name)] for name in ("test", "unlabelled")] == [["L"], ["R"]]
-    assert Counter(reasons(datalist).values()) == {"a lesion's crop or mask": 8, "not named as a CBIS-DDSM image": 1}
+    assert Counter(reasons(datalist).values()) == {
+        "lesion crop or mask, not a whole breast": 8,
+        "not named as a CBIS-DDSM image": 1,
+    }
     assert "labels may be missing" in caplog.text
     check_no_leak(datalist)
 

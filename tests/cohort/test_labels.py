@@ -110,3 +110,43 @@ def test_ids_match_as_text_and_lost_zeros_are_never_guessed(tmp_path, label):
     assert labels_by_folder(label("patient,label", "42,1", ignore_leading_zeros=True))["0042"] == 1
     with pytest.raises(InputError, match="could be any of 001, 01"):
         label("patient,label", "1,1", ignore_leading_zeros=True)
+
+
+@pytest.mark.parametrize("skipped", [{"PresentationIntentType": "FOR PROCESSING"}, {"PaddleDescription": "SPOT"}])
+def test_a_label_with_no_side_may_mean_a_breast_whose_images_are_skipped(tmp_path, label, skipped):
+    study(tmp_path / "images", sides="L")
+    study(tmp_path / "images", sides="R", **skipped)
+    with pytest.raises(InputError, match="--side-rule"):
+        label("patient,label", "A,1")
+    assert labels(label("patient,label", "A,1", side_rule="benign")) == {("A", "L"): None}
+    sided = label("patient,side,label", "A,L,0", "A,R,1")
+    assert (labels(sided), len(sided.unmatched_rows)) == ({("A", "L"): 0}, 1)
+
+
+def test_a_label_with_no_study_may_mean_a_visit_whose_images_are_skipped(tmp_path, label):
+    study(tmp_path / "images/old", study="old", StudyDate="20180101")
+    study(tmp_path / "images/other", "B")
+    study(tmp_path / "images/work-up", study="work-up", StudyDate="20180108", PaddleDescription="SPOT")
+    study(tmp_path / "images/twin", study="twin", StudyDate="20180101", PresentationIntentType="FOR PROCESSING")
+    lines = ("patient,side,label", "A,L,1", "B,L,0")
+    assert labels_by_folder(label(*lines)) == {"old": 1, "other": 0}
+
+    study(tmp_path / "images/new", study="new", StudyDate="20220101", PresentationIntentType="FOR PROCESSING")
+    with pytest.raises(InputError, match="fits 2 studies"):
+        label(*lines)
+    assert labels_by_folder(label(*lines, visit_rule="latest")) == {"old": None, "other": 0}
+    assert labels_by_folder(label(*lines, visit_rule="earliest")) == {"old": 1, "other": 0}
+
+
+@pytest.mark.parametrize("day", ["1 Feb 2020", "01-FEB-2020", "1 February 2020"])
+def test_a_date_may_name_its_month(two_visits, label, day):
+    assert labels_by_folder(label("patient,date of exam,label", f"A,{day},1")) == {"old": None, "new": 1, "other": None}
+
+
+@pytest.mark.parametrize(("named", "other"), ["ab", "ba"])
+def test_a_row_for_a_spot_view_stays_with_its_own_folder(tmp_path, label, named, other):
+    for name in "ab":
+        study(tmp_path / "images" / name, "ANON", study="same")
+        study(tmp_path / "images" / name / "spot", "ANON", study="same", PaddleDescription="SPOT")
+    datalist = label("path,label", f"{named}/spot/LCC.dcm,1", patient_key="folder:1")
+    assert labels_by_folder(datalist) == {named: 1, other: None}

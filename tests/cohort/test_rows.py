@@ -123,3 +123,30 @@ def test_a_file_that_is_no_table_is_refused(tmp_path, monkeypatch):
     monkeypatch.setattr(tables, "MAX_TABLE_BYTES", 10)
     with pytest.raises(InputError, match="limit for a table"):
         read(table(tmp_path, CLEAN))
+
+
+def test_a_side_under_an_unknown_name_is_not_ignored(tmp_path):
+    path = table(tmp_path, "patient,Tumour side,label", "a,Right,1")
+    with pytest.raises(InputError, match="--columns 'laterality=Tumour side'"):
+        read(path)
+    assert read(path, columns="laterality=Tumour side") == [("a", "R", "1")]
+    assert read(path, columns="laterality=none") == [("a", "", "1")]
+
+
+def test_a_map_of_grades_is_not_applied_to_the_label_beside_them(tmp_path):
+    path = table(tmp_path, "patient,birads,label,diagnosis", "a,4a,0,cyst", "b,2,1,DCIS")
+    grades = "0=skip,1=0,2=0,4=1"
+    assert read(path) == [("a", "", "0"), ("b", "", "1")]
+    assert read(path, label_map=grades, columns="label=birads") == [("a", "", "1"), ("b", "", "0")]
+    with pytest.raises(InputError, match="fits the column 'birads'"):
+        read(table(tmp_path, "patient,birads,label", "a,4a,0", "b,2,1"), label_map=grades)
+
+
+def test_a_table_may_have_no_label(tmp_path):
+    assert read(table(tmp_path, "patient,side,site", "a,L,North"), columns="label=none") == [("a", "L", "")]
+
+
+def test_an_extra_value_takes_its_commonest_spelling(tmp_path):
+    sites = ["NORTH", "North", "North.", "North", "South", "1.5", "15"]
+    rows = read_rows(table(tmp_path, "patient,label,site", *(f"a,0,{site}" for site in sites)), Rules())
+    assert [row.extra["site"] for row in rows] == ["North"] * 4 + ["South", "1.5", "15"]

@@ -199,3 +199,8 @@ def test_acquisition_times_sort(header):
 def test_reading_needs_neither_torch_nor_monai():
     code = "import sys, monai_mvfusion.reports.preview; sys.exit('torch' in sys.modules or 'monai' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", code], check=False).returncode == 0
+
+
+def test_a_quality_control_image_is_no_breast(header):
+    assert header(QualityControlImage="YES").excluded == "quality control image, not a patient's"
+    assert header(QualityControlImage="NO").excluded is None
