@@ -1,0 +1,44 @@
+"""What the application writes: results.json, and the DICOM objects of each scored breast."""
+
+import logging
+from collections.abc import Sequence
+from pathlib import Path
+
+from monai_mvfusion import __version__
+from monai_mvfusion.cohort.datalist import VIEWS, DataList, Item, describe
+from monai_mvfusion.files import write_json
+from monai_mvfusion.workflows import Predictor
+from monai_mvfusion.workflows.archive import sha256
+from monai_mvfusion.workflows.layout import mark_private
+from monai_mvfusion.workflows.model import cautions
+
+logger = logging.getLogger(__name__)
+
+RESULTS = "results.json"
+
+
+def write_results(out: Path, predictor: Predictor, breasts: DataList, scored: Sequence[Item]) -> None:
+    """`scored` are the items of `breasts`, in order. results.json comes last, so it marks a finished run."""
+    mark_private(out)
+    rows = []
+    for item, breast in zip(breasts.items(), scored, strict=True):
+        probability = breast["probability"]
+        files = [] if probability is None else predictor.explain(breast, out, heatmaps=False, dicom=True)
+        rows.append(
+            {key: item[key] for key in ("patient", "study", "laterality", *VIEWS)}
+            | {key: breast[key] for key in ("probability", "prediction", "status", "note") if key in breast}
+            | {"dicom": [file.relative_to(out).as_posix() for file in files]}
+        )
+        if breast["status"] != "ok":
+            logger.warning(f"{describe(item)}: {breast['status']}")
+
+    settings = predictor.settings
+    model = {"software": f"monai-mvfusion {__version__}", "weights_sha256": sha256(predictor.model.folder.weights)}
+    model |= settings.model_dump(include={"class_names", "threshold", "demo"})
+    notes = ["Research output, not for clinical use.", *cautions(settings)]
+    write_json(
+        out / RESULTS, {"format": 1, "cautions": notes, "model": model, "breasts": rows, "skipped": breasts.skipped}
+    )
+    done = sum(row["probability"] is not None for row in rows)
+    counts = f"{done} of {len(rows)} breasts scored, {len(breasts.skipped)} files skipped."
+    logger.info(" ".join([f"Wrote {out / RESULTS}: {counts}", *notes]))
