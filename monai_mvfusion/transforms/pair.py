@@ -42,7 +42,7 @@ class LoadViewPaird(MapTransform):
         self.image_size, self.crop, self.cache = check_image_size(image_size), crop, cache
         self._view_cache = None if cache == "off" else ViewCache()
 
-    def __call__(self, data: Mapping[Hashable, Any]) -> dict[Hashable, Any]:
+    def __call__(self, data: Mapping[Any, Any]) -> dict[Hashable, Any]:
         paths = [data.get(view) for view in VIEWS]
         if not any(paths):
             raise InputError(f"a breast needs a path under 'CC' or 'MLO'; this item has the keys {list(data)}")
