@@ -89,4 +89,10 @@ def _config_ids(words: list[str]) -> dict[str, Any]:
             current.append(word)
         else:
             raise InputError(f"{word!r} is one argument too many. Put quotes around a path with spaces.")
-    return {name: DefaultParseValue(",".join(parts)) if parts else True for name, parts in values.items()}
+    if taken := values.keys() & {"bundle_root", "datalist", "output_dir"}:
+        raise InputError(f"--{taken.pop()} belongs to `python -m monai.bundle`. Here the arguments and --out set it.")
+
+    def read(name: str, text: str) -> Any:
+        return None if text.lower() in ("none", "null") else text if name == "pretrained" else DefaultParseValue(text)
+
+    return {name: read(name, ",".join(parts)) if parts else True for name, parts in values.items()}

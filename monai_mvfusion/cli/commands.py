@@ -82,14 +82,13 @@ COMMANDS = {
         f"folder --out --seed --split --no-audit {' '.join(ARCHIVE_OPTIONS)}",
         "Pair, label, audit and split an archive into a data list.",
         "export --labels biopsies.xlsx --out list.json",
-        "mvfusion preview {out} --out preview, then mvfusion train {out} --out run",
     ),
     "preview": Command(
         "workflows.commands:preview",
         "datalist --out --preset --dataset-dir",
         "Draw what the network will see, with doubtful breasts first.",
         "list.json --out preview",
-        "look at the sheets, then mvfusion train {datalist} --out run",
+        "look at the sheets, then train or predict with {datalist}",
         "train.json",
     ),
     "train": Command(
@@ -165,7 +164,7 @@ COMMANDS = {
     ),
     "export": Command(
         "workflows:export",
-        "model datalist? --out --subgroups --dataset-dir --trust",
+        "model datalist? --out --subgroups --overwrite --dataset-dir --trust",
         "Write a bundle zip that holds no patient data.",
         "run --out model.zip",
         "send it; the receiver runs mvfusion verify {out}",

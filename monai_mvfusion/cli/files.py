@@ -1,6 +1,7 @@
 """The two commands that need no network, and so do not wait for PyTorch to load."""
 
 import logging
+import shlex
 from pathlib import Path
 from typing import Any
 
@@ -20,6 +21,9 @@ def index(folder: str, out: str, **options: Any) -> None:
     datalist = build_datalist(folder, **options)
     datalist.save(out)
     logger.info(f"{summarise(datalist)}\nWrote {out}")
+    listed = shlex.quote(out)
+    use = f"train {listed} --out run" if datalist.items("training") else f"predict MODEL {listed} --out predictions"
+    print(f"Next: mvfusion preview {listed} --out preview, then mvfusion {use}")
 
 
 def clear_cache() -> None:

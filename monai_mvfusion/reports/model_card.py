@@ -15,13 +15,19 @@ def model_card(
     cohort: Mapping[str, Mapping[str, int]],
     metrics: Mapping[str, Any] | None,
     cautions: Sequence[str],
+    overlap_checked: bool,
 ) -> str:
     cards = Environment(
         loader=PackageLoader(__package__), undefined=StrictUndefined, trim_blocks=True, keep_trailing_newline=True
     )
     cards.filters |= {"estimate": _estimate, "text": _text}
     return cards.get_template("model_card.md").render(
-        settings=settings, cohort=cohort, metrics=metrics, metric_names=METRICS, cautions=cautions
+        settings=settings,
+        cohort=cohort,
+        metrics=metrics,
+        metric_names=METRICS,
+        cautions=cautions,
+        overlap_checked=overlap_checked,
     )
 
 

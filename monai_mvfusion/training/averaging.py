@@ -11,12 +11,15 @@ from monai_mvfusion.training import distributed
 HORIZON = 0.1
 
 
+def frozen_copy(network: torch.nn.Module) -> torch.nn.Module:
+    return deepcopy(distributed.unwrap(network)).requires_grad_(False)
+
+
 class WeightAverage:
     """Keep `network` as the moving average of `source`, or as its plain copy when not `enabled`."""
 
-    def __init__(self, source: torch.nn.Module, *, enabled: bool) -> None:
-        self.source, self.enabled = distributed.unwrap(source), enabled
-        self.network = deepcopy(self.source).requires_grad_(False)
+    def __init__(self, source: torch.nn.Module, network: torch.nn.Module, *, enabled: bool) -> None:
+        self.source, self.network, self.enabled = distributed.unwrap(source), network, enabled
 
     def attach(self, engine: Engine) -> None:
         if self.enabled:

@@ -18,7 +18,9 @@ def join_group() -> None:
     """Join the other processes, if `torchrun` started this one."""
     if "RANK" in os.environ and "MASTER_ADDR" in os.environ and not dist.is_initialized():
         # A shard of a large archive can end hours before another.
-        dist.init_process_group("nccl" if torch.cuda.is_available() else "gloo", timeout=timedelta(hours=24))
+        dist.init_process_group(
+            "cpu:gloo,cuda:nccl" if torch.cuda.is_available() else "gloo", timeout=timedelta(hours=24)
+        )
         atexit.register(dist.destroy_process_group)
         if torch.cuda.is_available():
             torch.cuda.set_device(int(os.environ["LOCAL_RANK"]))
@@ -49,10 +51,10 @@ def from_leader(work: Callable[[], T]) -> T:
     if rank() == 0:
         try:
             outcome = [work()]
-        except InputError as error:
+        except (InputError, OSError) as error:
             outcome = [error]
     dist.broadcast_object_list(outcome)
-    if isinstance(outcome[0], InputError):
+    if isinstance(outcome[0], InputError | OSError):
         raise outcome[0]
     return outcome[0]
 

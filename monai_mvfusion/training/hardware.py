@@ -27,7 +27,10 @@ class Hardware:
         if precision != "auto" and precision not in PRECISIONS:
             raise InputError(f"precision cannot be {precision!r}. {suggest(precision, ['auto', *PRECISIONS])}")
         chosen = _device(device)
-        cores = max(1, usable_cores() // int(os.environ.get("LOCAL_WORLD_SIZE", 1)))
+        processes = int(os.environ.get("LOCAL_WORLD_SIZE", 1))
+        if processes > 1 and chosen.type == "cuda" and chosen != best_device():
+            raise InputError("Under torchrun each process takes its own GPU. Choose them with CUDA_VISIBLE_DEVICES.")
+        cores = max(1, usable_cores() // processes)
         # PyTorch counts the host's cores, of which a container may own few.
         torch.set_num_threads(min(cores, torch.get_num_threads()))
         torch.backends.cudnn.benchmark = True
@@ -85,8 +88,8 @@ def _fastest_dtype(device: torch.device) -> torch.dtype:
 def _keep_freed_memory() -> None:
     """Stop glibc from returning each step's large buffers to the kernel, which must then zero them again."""
     if platform.libc_ver()[0] == "glibc":
-        trim_threshold, mmap_threshold, arena_max, largest = -1, -3, -8, 2**31 - 1
+        trim_threshold, mmap_max, arena_max = -1, -4, -8
         libc = ctypes.CDLL(None)
-        libc.mallopt(trim_threshold, largest)
-        libc.mallopt(mmap_threshold, largest)
+        libc.mallopt(trim_threshold, 2**31 - 1)
+        libc.mallopt(mmap_max, 0)
         libc.mallopt(arena_max, 1)

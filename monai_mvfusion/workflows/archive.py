@@ -7,10 +7,23 @@ from pathlib import Path, PureWindowsPath
 
 from monai_mvfusion.errors import InputError
 from monai_mvfusion.files import read_json
+from monai_mvfusion.workflows import configs
+from monai_mvfusion.workflows.layout import CHECKSUMS
 
-CHECKSUMS = "checksums.json"
 MAX_BYTES = 2**30  # an exported ResNet-50 unpacks to about 0.3 GiB
 MAX_MEMBERS = 200
+# A file more could be code that `python -m monai.bundle` imports.
+MEMBERS = {
+    CHECKSUMS,
+    "LICENSE",
+    "docs/README.md",
+    *(f"configs/{name}" for name in configs.NAMES),
+    *(f"models/{name}" for name in ("model.pt", "model.ts", "model.onnx", "settings.json")),
+    *(
+        f"self_test/{name}"
+        for name in ("expected.json", "clear-CC.png", "clear-MLO.png", "mass-CC.png", "mass-MLO.png")
+    ),
+}
 
 
 def unpack(archive: Path, into: Path) -> Path:
@@ -30,7 +43,13 @@ def unpack(archive: Path, into: Path) -> Path:
         raise InputError(f"{archive} is not a run's folder or a whole, exported zip: {error}.") from error
     if not paths or not (into / paths[0].parts[0] / CHECKSUMS).is_file():
         raise InputError(f"{archive} has no {CHECKSUMS}, so `mvfusion export` did not write it.")
+    refuse_extra_files(into / paths[0].parts[0], shown_as=archive)
     return into / paths[0].parts[0]
+
+
+def refuse_extra_files(root: Path, *, shown_as: object) -> None:
+    if extra := sorted({file.relative_to(root).as_posix() for file in root.rglob("*") if not file.is_dir()} - MEMBERS):
+        raise InputError(f"{shown_as} holds {extra[0]!r}, which is no part of an export.")
 
 
 def verify_checksums(root: Path, *, shown_as: object) -> None:
@@ -40,12 +59,9 @@ def verify_checksums(root: Path, *, shown_as: object) -> None:
     listed = read_json(root / CHECKSUMS)
     if not isinstance(listed, dict) or listed.get("format") != 1 or not isinstance(listed.get("sha256"), dict):
         raise InputError(f"{shown_as}: {CHECKSUMS} is damaged, or from a later monai-mvfusion.")
-    present = {file.relative_to(root).as_posix(): file for file in root.glob("*/*") if file.is_file()}
-    present |= {file.name: file for file in root.glob("*") if file.is_file()}
-    for name in sorted({*listed["sha256"], "models/model.pt", "models/settings.json"}):
-        if not name.startswith("configs/") and (
-            name not in present or sha256(present[name]) != listed["sha256"].get(name)
-        ):
+    for name in sorted(MEMBERS - {CHECKSUMS}):
+        file = root / name
+        if not name.startswith("configs/") and (sha256(file) if file.is_file() else None) != listed["sha256"].get(name):
             raise InputError(f"{shown_as}: {name} does not match its checksum. It was changed or damaged after export.")
 
 

@@ -11,7 +11,6 @@ from torch.utils.tensorboard import SummaryWriter
 from monai_mvfusion.evaluation.calibration import choose_threshold, fit_calibration
 from monai_mvfusion.files import write_json, write_text
 from monai_mvfusion.training import ValidationScores, distributed
-from monai_mvfusion.workflows.archive import CHECKSUMS
 from monai_mvfusion.workflows.configs import copy_bundle
 from monai_mvfusion.workflows.job import TrainingJob
 from monai_mvfusion.workflows.layout import mark_private
@@ -19,6 +18,12 @@ from monai_mvfusion.workflows.model import cautions, save_model, save_tensors
 from monai_mvfusion.workflows.settings import Settings
 
 logger = logging.getLogger(__name__)
+
+
+def run_training(trainer: SupervisedTrainer, handlers: list[Any], summary_writer: SummaryWriter | None) -> Any:
+    """The last step of train.json."""
+    (checkpoints,) = (handler for handler in handlers if isinstance(handler, Checkpoints))
+    return checkpoints.train(trainer, summary_writer)
 
 
 class Checkpoints:
@@ -98,7 +103,7 @@ class Checkpoints:
         self.history.append(row)
         write_json(folder.history, self.history)
         state = {name: part.state_dict() for name, part in self._parts().items()}
-        extras = {"history": self.history, "images": self.job.images_digest, "scaler": scaler and scaler.state_dict()}
+        extras = {"history": self.history, "scaler": scaler and scaler.state_dict()}
         save_tensors(folder.latest, {"format": 1} | state | extras)
         logger.info(
             f"Epoch {epoch}/{self.trainer.state.max_epochs}: loss {row['train_loss']:.4f}, "
@@ -108,16 +113,13 @@ class Checkpoints:
     def _replace_earlier_run(self) -> None:
         """Only now, with an epoch in hand: a training that fails earlier leaves the folder's model as it was."""
         job, folder = self.job, self.job.folder
-        derived = [folder.int8, folder.weights.with_suffix(".ts"), folder.weights.with_suffix(".onnx")]
-        if (folder.root / CHECKSUMS).exists():
-            derived += [folder.root / CHECKSUMS, folder.root / "docs" / "README.md"]
-        for file in (folder.latest, folder.weights, folder.settings, folder.history, *derived, *job.old_logs):
-            file.unlink(missing_ok=True)
+        folder.remove_model(job.old_logs)
         if job.config_dir.resolve() != (folder.root / "configs").resolve():
             copy_bundle(job.config_dir, folder.root)
         mark_private(folder.root)
         job.data.datalist.save(folder.datalist)
         job.seen.save(folder.seen)
+        write_json(folder.fingerprint, job.fingerprint)
 
     def _keep_as_best(self, row: dict[str, Any]) -> None:
         logits, labels = self.scores.compute()

@@ -14,6 +14,7 @@ from monai_mvfusion.workflows import launch
 from monai_mvfusion.workflows.configs import configs_for
 from monai_mvfusion.workflows.layout import mark_private
 from monai_mvfusion.workflows.model import open_model
+from monai_mvfusion.workflows.overrides import PATH_IDS
 from monai_mvfusion.workflows.settings import Settings, checked
 
 logger = logging.getLogger(__name__)
@@ -102,6 +103,6 @@ def preset_configs(preset: str) -> list[str]:
 
 def as_ids(ids: dict[str, Any]) -> dict[str, Any]:
     """Turn paths into `Path`s: a config would read `$`, `@`, `%` and `#` in their text as its own syntax."""
-    kinds: dict[str, Any] = dict.fromkeys(("datalist", "dataset_dir", "output_dir", "start_from"), Path | None)
+    kinds: dict[str, Any] = dict.fromkeys(PATH_IDS, Path | None)
     kinds["pretrained"] = bool | Path
     return {name: checked(kinds[name], value, name=name) if name in kinds else value for name, value in ids.items()}

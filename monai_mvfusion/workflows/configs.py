@@ -14,6 +14,15 @@ BUNDLE = (
     else _PACKAGE.parent / "bundles" / "mvfusion_mammo_classification"
 )
 CONFIGS = BUNDLE / "configs"
+NAMES = (
+    "evaluate.json",
+    "inference.json",
+    "logging.conf",
+    "metadata.json",
+    "multi_gpu_train.json",
+    "paper.json",
+    "train.json",
+)
 RELEASED = Path(__file__).with_name("released_configs.json")
 
 
@@ -67,4 +76,5 @@ def configs_for(bundle: Path, *, trust: bool, shown_as: object = None) -> Path:
 
 
 def config_files(folder: Path) -> list[Path]:
-    return sorted(file for file in folder.glob("*") if file.is_file() and not file.name.startswith("."))
+    """Only the package's file names are ever run, copied or exported. Users keep data lists beside them."""
+    return [folder / name for name in NAMES if (folder / name).is_file()]

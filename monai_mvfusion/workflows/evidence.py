@@ -14,23 +14,21 @@ from monai_mvfusion.files import StrPath, read_json, write_json
 from monai_mvfusion.reports.report import write_report
 from monai_mvfusion.reports.tables import write_predictions
 from monai_mvfusion.training import distributed
-from monai_mvfusion.workflows.layout import RunFolder, mark_private
+from monai_mvfusion.workflows.layout import RunFolder, mark_private, refuse_other_results
 from monai_mvfusion.workflows.model import cautions, trained_settings
 from monai_mvfusion.workflows.scoring import score_items
-from monai_mvfusion.workflows.seen import Seen, leave_out
+from monai_mvfusion.workflows.seen import UNKNOWN_OVERLAP, Seen, leave_out
 from monai_mvfusion.workflows.settings import Settings, checked, one_of
 from monai_mvfusion.workflows.training_data import require_files
 
 logger = logging.getLogger(__name__)
 
-UNKNOWN_OVERLAP = "Overlap with the training patients cannot be checked: these weights came without their list."
-
 
 def labelled_breasts(
-    bundle_root: StrPath, datalist: StrPath | None, dataset_dir: StrPath | None, section: str
+    bundle_root: StrPath, datalist: StrPath | None, dataset_dir: StrPath | None, section: str, *, usual: str = "test"
 ) -> list[Item]:
     """The labelled breasts of a section, from `datalist` or else the run's own list. Empty if there is neither."""
-    section = checked(Annotated[str, one_of("test", "validation", "all")], section, name="section")
+    section = checked(Annotated[str, one_of(usual, "all")], section, name="section")
     own = RunFolder(Path(bundle_root)).datalist
     if not datalist and not own.exists():
         return []
@@ -49,9 +47,10 @@ def evaluate_to_folder(
     """Write metrics.json, predictions.csv and report.html, and return the metrics."""
     folder = RunFolder(Path(bundle_root))
     settings, seen = trained_settings(folder.root), Seen.read(folder.seen)
+    refuse_other_results(Path(output_dir), "skipped.csv")
     if not items:
         raise InputError("This model holds no data list, so name one: mvfusion evaluate MODEL LIST.json --out DIR")
-    items, known = leave_out(items, seen.trained | seen.validated, match_ids=checked(bool, match_ids, name="match_ids"))
+    items, known = leave_out(items, seen.trained | seen.validated, match_ids=match_ids)
     left_out = {"patients": len({item["patient"] for item in known}), "breasts": len(known), "checked": seen.complete}
     notes = [f"Left out {left_out['patients']} patients ({len(known)} breasts) that the run trained or validated on."]
     if not items:

@@ -36,7 +36,9 @@ class Explainer:
         overlays, written = self._overlays(row), []
         if self.heatmaps:
             # Every map has a hot spot, so the picture must say how strong the evidence was.
-            note = f"Probability {row['probability']:.2f}. {row.get('note', 'Research only')}"
+            decision = self.settings.class_names[row["prediction"]].capitalize()
+            note = f"{decision}: probability {row['probability']:.3f}, threshold {self.settings.threshold:.3f}. "
+            note += row.get("note", "Research only")
             for view, overlay in overlays.items():
                 written.append(self.out / "heatmaps" / f"{breast_name(row)}_{view}.png")
                 write_heatmap(written[-1], overlay, note=note)

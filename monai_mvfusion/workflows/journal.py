@@ -18,6 +18,7 @@ class Journal:
 
     def __init__(self, output_dir: Path, *, signature: str) -> None:
         self.folder, self.signature = output_dir / ".unfinished", signature
+        self._pictures = output_dir / ".pictures"
 
     def key(self, item: Item) -> str:
         stamps = [_stamp(item[view]) for view in VIEWS]
@@ -33,6 +34,19 @@ class Journal:
         self.folder.mkdir(parents=True, exist_ok=True)
         with (self.folder / f"{secrets.token_hex(6)}.jsonl").open("w", encoding="utf-8", buffering=1) as stream:
             yield lambda key, score: print(json.dumps([key, score]), file=stream)
+
+    def note_pictures(self, files: list[Path]) -> None:
+        with self._pictures.open("a", encoding="utf-8") as stream:
+            stream.writelines(f"{file.relative_to(self._pictures.parent).as_posix()}\n" for file in files)
+
+    def remove_earlier_pictures(self) -> None:
+        """Another prediction's heatmaps and DICOM results would pass for this one's. Only those that we wrote go."""
+        if self._pictures.exists():
+            out, listed = self._pictures.parent, set(self._pictures.read_text("utf-8").splitlines())
+            for file in (*out.glob("heatmaps/*"), *out.glob("dicom/**/*")):
+                if file.relative_to(out).as_posix() in listed:
+                    file.unlink()
+            self._pictures.unlink()
 
     def discard(self) -> None:
         shutil.rmtree(self.folder, ignore_errors=True)

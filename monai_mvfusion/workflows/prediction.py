@@ -5,7 +5,7 @@ from pathlib import Path
 
 from monai.engines import SupervisedEvaluator
 
-from monai_mvfusion.cohort.datalist import DataList, Item, load_datalist
+from monai_mvfusion.cohort.datalist import VIEWS, DataList, Item, load_datalist
 from monai_mvfusion.cohort.index import find_breasts
 from monai_mvfusion.errors import InputError
 from monai_mvfusion.files import StrPath
@@ -14,10 +14,12 @@ from monai_mvfusion.training import distributed
 from monai_mvfusion.workflows.archive import sha256
 from monai_mvfusion.workflows.explanations import Explainer
 from monai_mvfusion.workflows.journal import Journal
-from monai_mvfusion.workflows.layout import RunFolder, mark_private
+from monai_mvfusion.workflows.layout import RunFolder, mark_private, refuse_other_results
 from monai_mvfusion.workflows.model import cautions, trained_settings
+from monai_mvfusion.workflows.runtime import FastNetwork
 from monai_mvfusion.workflows.scoring import Score, score_items
 from monai_mvfusion.workflows.settings import checked
+from monai_mvfusion.workflows.training_data import require_files
 
 logger = logging.getLogger(__name__)
 
@@ -49,24 +51,24 @@ def predict_to_folder(
         raise InputError(
             "There is no breast to score. Give --datalist LIST.json, or --dataset_dir with a DICOM folder."
         )
+    paths = [item[view] for item in items for view in VIEWS if item[view]]
+    if not any(Path(path).is_file() for path in paths):
+        require_files(items)
     heatmaps, dicom = checked(bool, heatmaps, name="heatmaps"), checked(bool, dicom, name="dicom")
-    explainer = (
-        Explainer(evaluator.network, settings, out, heatmaps=heatmaps, dicom=dicom) if heatmaps or dicom else None
-    )
+    network: FastNetwork = evaluator.network  # type: ignore[assignment]
+    network.load()
+    explainer = Explainer(network, settings, out, heatmaps=heatmaps, dicom=dicom) if heatmaps or dicom else None
+    refuse_other_results(out, "metrics.json")
     mark_private(out)
 
-    signature = [
-        evaluator.network.weights_digest,
-        sha256(folder.settings),
-        evaluator.network.precision,
-        heatmaps,
-        dicom,
-    ]
+    signature = [network.weights_digest, sha256(folder.settings), network.precision, heatmaps, dicom]
     journal = Journal(out, signature=str(signature))
     keys, scores = distributed.from_leader(lambda: [journal.key(item) for item in items]), journal.read()
     pending = [index for index, key in enumerate(keys) if key not in scores]
     if len(pending) < len(items):
         logger.info(f"Carrying on: {len(items) - len(pending)} of {len(items)} breasts are already scored.")
+    else:
+        distributed.from_leader(journal.remove_earlier_pictures)
 
     with journal.writer() as write:
 
@@ -74,7 +76,7 @@ def predict_to_folder(
             index = pending[place]
             if score["probability"] is not None:
                 if explainer:
-                    explainer.write(items[index] | score)
+                    journal.note_pictures(explainer.write(items[index] | score))
                 write(keys[index], score)
 
         fresh = score_items(evaluator, settings, [items[index] for index in pending], on_score=on_score)

@@ -13,9 +13,10 @@ from monai_mvfusion.errors import InputError
 from monai_mvfusion.files import StrPath, write_bytes
 from monai_mvfusion.training.progress import progress_bar
 from monai_mvfusion.transforms import LoadViewPaird
-from monai_mvfusion.workflows.archive import CHECKSUMS, sha256
+from monai_mvfusion.workflows.archive import sha256
 from monai_mvfusion.workflows.formats import as_onnx
 from monai_mvfusion.workflows.int8 import Int8Network, onnxruntime
+from monai_mvfusion.workflows.layout import CHECKSUMS
 from monai_mvfusion.workflows.model import Model
 from monai_mvfusion.workflows.predictor import Predictor
 from monai_mvfusion.workflows.training_data import TrainingData, require_files

@@ -10,11 +10,11 @@ from monai_mvfusion.errors import InputError
 from monai_mvfusion.evaluation.calibration import choose_threshold, fit_calibration
 from monai_mvfusion.files import StrPath, write_bytes
 from monai_mvfusion.workflows.configs import copy_bundle, require_empty
-from monai_mvfusion.workflows.evidence import UNKNOWN_OVERLAP, labelled_breasts
+from monai_mvfusion.workflows.evidence import labelled_breasts
 from monai_mvfusion.workflows.layout import RunFolder, mark_private
 from monai_mvfusion.workflows.model import cautions, save_model
 from monai_mvfusion.workflows.predictor import Predictor
-from monai_mvfusion.workflows.seen import Seen, leave_out
+from monai_mvfusion.workflows.seen import UNKNOWN_OVERLAP, Seen, leave_out
 from monai_mvfusion.workflows.settings import Settings
 from monai_mvfusion.workflows.training_data import require_files
 
@@ -35,7 +35,8 @@ def calibrate(
 ) -> Settings:
     """Write a new run with the same ranking, and probabilities and a threshold that fit a section of `datalist`.
 
-    Patients that the model trained on are left out, and `evaluate` leaves out those used here.
+    Patients that the model trained on are left out, and `evaluate` leaves out those used here. A target
+    `sensitivity` that the model already has stays, unless another is given.
     """
     target = RunFolder(Path(out))
     require_empty(target.root)
@@ -43,8 +44,9 @@ def calibrate(
         raise InputError("A threshold is never fitted on the test section. Use --section validation, or all.")
     with Predictor(model, trust=trust, **ids) as predictor:
         source, seen = predictor.model.folder, Seen.read(predictor.model.folder.seen)
+        sensitivity = predictor.settings.recipe.sensitivity if sensitivity is None else sensitivity
         settings = predictor.settings.changed(recipe={"sensitivity": sensitivity})
-        items = labelled_breasts(source.root, datalist, dataset_dir, section)
+        items = labelled_breasts(source.root, datalist, dataset_dir, section, usual="validation")
         if not items:
             raise InputError(f"{model} holds no data list, so name one: mvfusion calibrate MODEL LIST.json --out RUN")
         items, known = leave_out(items, seen.trained, match_ids=match_ids)
@@ -64,7 +66,9 @@ def calibrate(
         if old := settings.outcome:
             slope = calibration.slope * old.calibration_slope
             intercept = calibration.slope * old.calibration_intercept + calibration.intercept
-            settings = settings.changed(outcome={"calibration_slope": slope, "calibration_intercept": intercept})
+            settings = settings.changed(
+                outcome={"calibration_slope": slope, "calibration_intercept": intercept, "recalibrated_on": len(rows)}
+            )
 
         copy_bundle(predictor.model.configs, target.root)
         mark_private(target.root)

@@ -13,6 +13,7 @@ from monai_mvfusion.cohort.datalist import VIEWS
 from monai_mvfusion.cohort.phantoms import as_dicom, draw_view
 from monai_mvfusion.errors import InputError
 from monai_mvfusion.files import StrPath, read_json
+from monai_mvfusion.workflows.archive import refuse_extra_files
 from monai_mvfusion.workflows.model import cautions
 from monai_mvfusion.workflows.predictor import Predictor
 from monai_mvfusion.workflows.settings import checked
@@ -50,6 +51,7 @@ def verify(model: StrPath, *, trust: bool = False) -> None:
         root = exact.model.folder.root
         if not (root / EXPECTED).exists():
             raise InputError(f"{model} has no self-test. Only what `mvfusion export` wrote can be verified.")
+        refuse_extra_files(root, shown_as=model)
         expected: Expected = checked(Expected, read_json(root / EXPECTED), where=f"{model}: {EXPECTED}: ")
         files = {f"self_test/{file.name}": file.read_bytes() for file in root.glob("self_test/*.png")}
         exact_scores, fast_scores = _score(exact, files), _score(fast, files)

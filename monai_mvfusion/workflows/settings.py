@@ -81,6 +81,7 @@ class Outcome(Part):
     validation_loss: Number
     calibration_slope: Number
     calibration_intercept: Number
+    recalibrated_on: Count | None = None  # breasts, after `mvfusion calibrate`
 
 
 def installed_versions() -> dict[str, str]:
@@ -95,6 +96,7 @@ class Settings(Part):
     class_names: tuple[Word, Word] = ("benign", "suspicious")
     threshold: Annotated[Number, Field(ge=0, le=1)] = 0.5
     demo: bool = False
+    edited: bool = False  # the training's configs were not the package's, so `recipe` is not the whole of it
     outcome: Outcome | None = None
     versions: dict[Word, Word] = Field(default_factory=installed_versions)
 

@@ -3,6 +3,7 @@
 import hashlib
 import json
 import logging
+import re
 import zipfile
 from collections.abc import Sequence
 from importlib.metadata import distribution
@@ -17,10 +18,10 @@ from monai_mvfusion.errors import InputError, suggest
 from monai_mvfusion.evaluation.metrics import score_rows
 from monai_mvfusion.files import StrPath, atomic_path
 from monai_mvfusion.reports.model_card import model_card
-from monai_mvfusion.workflows.archive import CHECKSUMS
-from monai_mvfusion.workflows.configs import config_files
+from monai_mvfusion.workflows.configs import CONFIGS, config_files, edited_configs
 from monai_mvfusion.workflows.evidence import count_sections, score_each_view
 from monai_mvfusion.workflows.formats import as_onnx, as_torchscript
+from monai_mvfusion.workflows.layout import CHECKSUMS
 from monai_mvfusion.workflows.model import cautions
 from monai_mvfusion.workflows.predictor import Predictor
 from monai_mvfusion.workflows.seen import Seen, leave_out
@@ -36,6 +37,7 @@ def export(
     out: StrPath,
     subgroups: str | Sequence[str] = (),
     dataset_dir: StrPath | None = None,
+    overwrite: bool = False,
     trust: bool = False,
 ) -> Path:
     """Write the zip. Its model card has metrics on the test section of `datalist`, or of the run's own list.
@@ -46,20 +48,20 @@ def export(
     out = Path(out)
     if out.suffix.lower() != ".zip" or not out.stem.strip("."):
         raise InputError(f"--out must name a .zip file, not {out}.")
-    if out.resolve() == Path(model).resolve():
-        raise InputError(f"--out {out} is the model itself. Name another file.")
+    if out.exists() and not overwrite:
+        raise InputError(f"{out} exists. Name another file, or pass --overwrite to replace it.")
     names = [name.strip() for name in subgroups.split(",")] if isinstance(subgroups, str) else list(subgroups)
     with Predictor(model, trust=trust) as fast, Predictor(model, trust=trust, precision="fp32") as exact:
         folder, settings, network = exact.model.folder, exact.settings, exact.model.network()
+        files = _configs(exact.model.configs)
+        trained_on = load_datalist(folder.datalist) if folder.datalist.exists() else None
         card = model_card(
             settings=settings.model_dump(mode="json"),
-            cohort=count_sections(load_datalist(folder.datalist), ("training", "validation"))
-            if folder.datalist.exists()
-            else {},
+            cohort=count_sections(trained_on, ("training", "validation")) if trained_on else {},
             metrics=_test_metrics(fast, datalist, dataset_dir, names),
             cautions=cautions(settings),
+            overlap_checked=Seen.read(folder.seen).complete,
         )
-        files = {f"configs/{file.name}": file.read_bytes() for file in config_files(exact.model.configs)}
         weights = BytesIO()
         torch.save(dict(network.state_dict()), weights)
         files |= self_test_files(exact) | {
@@ -84,6 +86,15 @@ def export(
     for line in (*cautions(settings), f"Wrote {out}. Read its model card, docs/README.md, before you send it."):
         logger.info(line)
     return out
+
+
+def _configs(folder: Path) -> dict[str, bytes]:
+    """Edited configs travel too, but not with a path or a data list that was typed into them."""
+    for name in edited_configs(folder):
+        added = set((folder / name).read_text("utf-8").split()) - set((CONFIGS / name).read_text("utf-8").split())
+        if paths := sorted(word for word in added if re.search(r"\w[/\\]|[/\\]\w|\.(json|dcm|png|jpg|pt|zip)\b", word)):
+            raise InputError(f"{folder / name} holds a path, which must not leave in an export: {paths[0]}")
+    return {f"configs/{file.name}": file.read_bytes() for file in config_files(folder)}
 
 
 def _test_metrics(

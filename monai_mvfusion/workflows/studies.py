@@ -82,8 +82,8 @@ def ablate(
     if table not in TABLES:
         raise InputError(f"--table cannot be {table!r}. {suggest(table, TABLES)}")
     fixed, varied = TABLES[table]
-    if clash := varied.keys() & ids.keys():
-        raise InputError(f"--{clash.pop()} cannot be set: the {table} table varies it.")
+    if clash := (varied | fixed).keys() & ids.keys():
+        raise InputError(f"--{clash.pop()} cannot be set: the {table} table decides it.")
     out, seeds, first_seed = Path(out), checked(Count, seeds, name="seeds"), _requested(preset, ids).recipe.seed
     source = load_datalist(datalist, root=ids.get("dataset_dir"))
     test = source.resolved("test")

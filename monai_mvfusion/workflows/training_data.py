@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Self
 
-from monai_mvfusion.cohort.datalist import VIEWS, DataList, Item, describe
+from monai_mvfusion.cohort.datalist import SPLIT_SECTIONS, VIEWS, DataList, Item, describe
 from monai_mvfusion.cohort.index import build_datalist
 from monai_mvfusion.cohort.phantoms import write_phantoms
 from monai_mvfusion.cohort.splits import check_no_leak
@@ -93,15 +93,16 @@ def require_files(items: Sequence[Item]) -> None:
 
 
 def first_difference(stored: DataList, wanted: DataList) -> str | None:
-    """How two lists differ in what is trained and validated on. Their roots may differ."""
-    for section in ("training", "validation"):
+    """How two lists' splits differ. Their roots may."""
+    for section in SPLIT_SECTIONS:
         before, now = stored.items(section), wanted.items(section)
+        hint = " (`mvfusion evaluate RUN LIST.json` scores a new test section)" if section == "test" else ""
         if len(before) != len(now):
-            return f"the {section} section had {len(before)} breasts and now has {len(now)}"
+            return f"the {section} section had {len(before)} breasts and now has {len(now)}{hint}"
         for old, new in zip(before, now, strict=True):
             for key in ("patient", "laterality", "label", "status", *VIEWS, "digests"):
                 if old.get(key) != new.get(key):
-                    return f"in {section}, {key} of {describe(old)} was {old.get(key)} and is now {new.get(key)}"
+                    return f"in {section}, {key} of {describe(old)} was {old.get(key)} and is now {new.get(key)}{hint}"
     return None
 
 

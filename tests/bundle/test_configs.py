@@ -6,7 +6,9 @@ import torch
 from ignite.engine import Events
 from monai.bundle import ConfigWorkflow, verify_net_in_out
 
-from monai_mvfusion.workflows import Settings, evaluate, init, launch, open_model, predict, train
+from monai_mvfusion.errors import InputError
+from monai_mvfusion.training import distributed
+from monai_mvfusion.workflows import Settings, evaluate, init, launch, open_model, overrides, predict, train
 from monai_mvfusion.workflows.commands import requested_settings
 from monai_mvfusion.workflows.configs import CONFIGS, RELEASED, config_digests
 from tests.support import TINY, flags, probabilities, python, read_rows, snapshot
@@ -41,8 +43,8 @@ def test_the_stock_command_trains_a_demonstration_and_a_real_training_replaces_i
     assert "made-up phantoms" in done.stdout
     rows = read_rows(predict(bundle, phantoms / "images", out=tmp_path / "out"))
     assert all("DEMONSTRATION" in row["note"] for row in rows)
-    assert evaluate(bundle, out=tmp_path / "out")["demo"]
-    assert "emonstration" in (tmp_path / "out" / "report.html").read_text()
+    assert evaluate(bundle, out=tmp_path / "evaluation")["demo"]
+    assert "emonstration" in (tmp_path / "evaluation" / "report.html").read_text()
 
     def run(**ids):
         monai.bundle.run("training", config_file=str(bundle / "configs" / "train.json"), logging_file=False, **ids)
@@ -74,6 +76,35 @@ def test_the_stock_command_refuses_a_mistyped_override_in_one_line(bundle):
     assert done.returncode == 1
     assert done.stderr.endswith("Error: There is no setting --epoch. Did you mean 'epochs'?\n")
     assert "Traceback" not in done.stderr
+
+
+@pytest.mark.parametrize(
+    ("ids", "message"),
+    [
+        ({"optimizer::weigth_decay": 0.1}, "Did you mean 'weight_decay'"),
+        ({"train::trainer::max_epoch": 1}, "Did you mean 'max_epochs'"),
+        ({"output_dir": "elsewhere"}, "no setting --output_dir"),
+        ({"bundle_root": 2024}, "./2024"),
+        ({"bundle_root": "run #3"}, "its own syntax"),
+        ({"preset": "paper"}, "paper.json"),
+        ({"optimizer::eps": 1e-3}, "nested overrides have changed"),
+    ],
+)
+def test_the_stock_command_ignores_no_override(run_copy, phantoms, ids, message, monkeypatch):
+    monkeypatch.chdir(run_copy)
+    trained = {"datalist": str(phantoms / "list.json"), "epochs": 3, "image_size": [96, 48], "learning_rate": 5e-4}
+    with pytest.raises(RuntimeError) as refusal:
+        monai.bundle.run(
+            "training", config_file=str(run_copy / "configs" / "train.json"), logging_file=False, **trained | ids
+        )
+    assert message in str(refusal.value.__cause__)
+
+
+def test_torchrun_without_the_distributed_config_is_refused(monkeypatch):
+    monkeypatch.setattr(distributed, "world_size", lambda: 2)
+    assert overrides.wiring_edits(launch.parse(["train.json", "paper.json", "multi_gpu_train.json"], {}).get()) is None
+    with pytest.raises(InputError, match=r"add multi_gpu_train\.json"):
+        overrides.wiring_edits(launch.parse(["train.json"], {}).get())
 
 
 def test_monai_load_gives_the_trained_network_whatever_its_shape(phantoms, tmp_path):
@@ -123,7 +154,7 @@ def test_every_config_is_on_record_so_that_later_releases_do_not_call_it_edited(
 
 def test_settings_of_format_1_keep_opening(tmp_path):
     (tmp_path / "settings.json").write_text(
-        """{"format": 1, "class_names": ["benign", "suspicious"], "threshold": 0.4, "demo": false,
+        """{"format": 1, "class_names": ["benign", "suspicious"], "threshold": 0.4, "demo": false, "edited": false,
         "network": {"backbone": "resnet18", "fusion_point": "middle", "aggregation": "concat", "skip": "examined",
             "examined_view": "MLO", "num_classes": 2, "pooling": "gem", "dropout": 0.2, "skip_gain": 0.1},
         "preprocessing": {"image_size": [1024, 512], "crop": true, "version": 1},
@@ -131,7 +162,7 @@ def test_settings_of_format_1_keep_opening(tmp_path):
             "weight_decay": 0.05, "focal_gamma": 2.0, "focal_alpha": null, "balance": true, "augment": true,
             "view_dropout": 0.2, "average_weights": true, "sensitivity": null, "first_weights": "imagenet"},
         "outcome": {"finished": true, "best_epoch": 5, "validation_auc": 0.8, "validation_loss": 0.1,
-            "calibration_slope": 1.5, "calibration_intercept": -0.2},
+            "calibration_slope": 1.5, "calibration_intercept": -0.2, "recalibrated_on": null},
         "versions": {"monai-mvfusion": "0.1.0"}}"""
     )
     settings = Settings.read(tmp_path / "settings.json")

@@ -22,6 +22,7 @@ from monai_mvfusion.training import (
     distributed,
     hardware,
 )
+from monai_mvfusion.training.averaging import frozen_copy
 
 
 @given(seed=st.integers(0, 99), gamma=st.sampled_from([0, 1, 2, 3.5]), alpha=st.sampled_from([None, 0.25, 0.8]))
@@ -88,7 +89,7 @@ def test_view_dropout_takes_its_share_and_never_the_only_view():
 @pytest.mark.parametrize(("enabled", "low", "high"), [(True, 88, 94), (False, 100, 100)])
 def test_the_average_trails_by_a_tenth_of_the_steps(enabled, low, high):
     source = torch.nn.Linear(1, 1)
-    average = WeightAverage(source, enabled=enabled)
+    average = WeightAverage(source, frozen_copy(source), enabled=enabled)
     engine = Engine(lambda engine, step: torch.nn.init.constant_(source.weight, step))
     average.attach(engine)
     engine.run(range(1, 101))

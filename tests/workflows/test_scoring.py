@@ -163,3 +163,22 @@ def test_a_patient_id_cannot_steer_a_file_name():
     }
     assert len(names) == 3
     assert all(name.replace("_", "").isalnum() and len(name) < 60 for name in names)
+
+
+def test_a_reused_folder_never_mixes_two_results(trained_run, tmp_path):
+    write_phantoms(tmp_path, patients=1, seed=5)
+    out = tmp_path / "out"
+    predict(trained_run, tmp_path / "images", out=out, heatmaps=True)
+    (out / "heatmaps" / "mine.png").touch()
+    predict(trained_run, tmp_path / "images", out=out)
+    assert [file.name for file in (out / "heatmaps").iterdir()] == ["mine.png"]
+    with pytest.raises(InputError, match="another command's results"):
+        evaluate(trained_run, out=out)
+    (tmp_path / "metrics.json").touch()
+    with pytest.raises(InputError, match="another command's results"):
+        predict(trained_run, tmp_path / "images", out=tmp_path)
+
+
+def test_a_list_whose_images_have_all_moved_is_an_error(trained_run, phantoms, tmp_path):
+    with pytest.raises(InputError, match=r"(?s)120 files .* --dataset_dir"):
+        predict(trained_run, phantoms / "list.json", out=tmp_path / "out", dataset_dir=tmp_path)

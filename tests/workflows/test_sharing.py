@@ -133,7 +133,8 @@ def test_verify_notices_a_machine_that_scores_differently(exported, trained_run,
         ({"model/..\\escaped": lambda old: b""}, "outside its folder"),
         ({"/escaped": lambda old: b""}, "outside its folder"),
         ({"other/file": lambda old: b""}, "outside its folder"),
-        ({"model/configs/extra.json": lambda old: b"{}"}, r"edited configs \(extra\.json\)"),
+        ({"model/configs/monai/__init__.py": lambda old: b""}, "no part of an export"),
+        ({"model/private/seen.json": lambda old: b"{}"}, "no part of an export"),
     ],
 )
 def test_a_changed_zip_is_refused_with_the_cause(exported, tmp_path, changes, message):
@@ -184,9 +185,9 @@ def test_the_receiver_evaluates_calibrates_and_fine_tunes(exported, phantoms, tm
     before = probabilities(tmp_path / "out" / "predictions.csv")
 
     calibrate(exported, datalist, out=tmp_path / "local", section="all", sensitivity=1.0)
-    rows = read_rows(predict(tmp_path / "local", datalist, out=tmp_path / "out"))
+    rows = read_rows(predict(tmp_path / "local", datalist, out=tmp_path / "predicted"))
     assert all(row["prediction"] == "1" for row in rows if row["label"] == "1")
-    after = probabilities(tmp_path / "out" / "predictions.csv")
+    after = probabilities(tmp_path / "predicted" / "predictions.csv")
     assert after != before and sorted(after, key=after.get) == sorted(before, key=before.get)
     with pytest.raises(InputError, match="None remains"):
         evaluate(tmp_path / "local", datalist, out=tmp_path / "out")
@@ -194,6 +195,21 @@ def test_the_receiver_evaluates_calibrates_and_fine_tunes(exported, phantoms, tm
     settings = train(datalist, tmp_path / "tuned", start_from=exported, epochs=1, learning_rate=1e-6)
     assert settings.preprocessing.image_size == (96, 48) and settings.outcome.validation_auc > 0.9
     assert not evaluate(tmp_path / "tuned", out=tmp_path / "out")["left_out"]["checked"]
+    with zipfile.ZipFile(export(tmp_path / "tuned", out=tmp_path / "tuned.zip")) as zipped:
+        assert b"may overlap" in zipped.read("tuned/docs/README.md")
+    assert calibrate(tmp_path / "local", datalist, out=tmp_path / "again").recipe.sensitivity == 1
+
+
+def test_a_list_among_the_configs_stays_behind_and_a_path_in_one_is_refused(run_copy, phantoms, tmp_path):
+    shutil.copy(phantoms / "list.json", run_copy / "configs")
+    with zipfile.ZipFile(export(run_copy, out=tmp_path / "a.zip")) as zipped:
+        assert {name.removeprefix("a/") for name in zipped.namelist()} == archive.MEMBERS
+    with pytest.raises(InputError, match="--overwrite"):
+        export(run_copy, out=tmp_path / "a.zip")
+    config = run_copy / "configs" / "train.json"
+    config.write_text(config.read_text().replace('"datalist": null', '"datalist": "/ward/list.json"'))
+    with pytest.raises(InputError, match="holds a path"):
+        export(run_copy, out=tmp_path / "a.zip", overwrite=True, trust=True)
 
 
 def test_misuse_of_a_model_is_refused(trained_run, phantoms, tmp_path):

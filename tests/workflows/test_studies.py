@@ -48,7 +48,8 @@ def test_ablate_trains_each_row_with_its_own_settings(phantoms, tmp_path, monkey
     ("options", "message"),
     [
         ({"table": "skips"}, "Did you mean 'skip'"),
-        ({"fusion_point": "last"}, "the fusion table varies it"),
+        ({"fusion_point": "last"}, "the fusion table decides it"),
+        ({"skip": "both"}, "the fusion table decides it"),
         ({"seeds": 0}, "--seeds cannot be 0"),
         ({"start_from": "run"}, "may have seen"),
         ({"epoch": 1}, "Did you mean 'epochs'"),

@@ -61,7 +61,7 @@ def test_an_interrupted_run_is_usable_and_carries_on_to_the_same_weights(phantom
     first, second = (moved / load_datalist(datalist).items("training")[0][view] for view in ("CC", "MLO"))
     original = first.read_bytes()
     first.write_bytes(second.read_bytes())
-    with pytest.raises(InputError, match="The images have changed"):
+    with pytest.raises(InputError, match="the images have changed"):
         train(datalist, broken, dataset_dir=moved, **TINY)
     first.write_bytes(original)
 
@@ -111,6 +111,9 @@ def test_another_training_is_refused_with_the_difference_until_overwrite(run_cop
     relabelled = edited_list(phantoms, tmp_path, lambda data: data.items("training")[0].update(patient="other"))
     with pytest.raises(InputError, match=r"in training, patient of .* is now other"):
         train(relabelled, run_copy, **TRAINED)
+    corrected = edited_list(phantoms, tmp_path, lambda data: [item.update(label=1) for item in data.items("test")])
+    with pytest.raises(InputError, match=r"in test, label of .*mvfusion evaluate RUN LIST"):
+        train(corrected, run_copy, **TRAINED)
     shorter = edited_list(phantoms, tmp_path, lambda data: data.sections["training"].pop())
     with pytest.raises(InputError, match=r"training section had \d+ breasts"):
         train(shorter, run_copy, **TRAINED)
@@ -127,9 +130,10 @@ def test_a_loss_that_is_not_finite_stops_before_the_old_model_is_touched(run_cop
     assert snapshot(run_copy / "models") == before
 
 
-def test_somebody_elses_weights_are_not_replaced(phantoms, tmp_path):
+@pytest.mark.parametrize("name", ["model.pt", "model.onnx", "latest.pt", "settings.json"])
+def test_somebody_elses_files_are_not_replaced(phantoms, tmp_path, name):
     (tmp_path / "models").mkdir()
-    (tmp_path / "models" / "model.pt").write_text("precious")
+    (tmp_path / "models" / name).write_text("precious")
     with pytest.raises(InputError, match="--overwrite"):
         train(phantoms / "list.json", tmp_path, **TINY)
 

@@ -43,10 +43,10 @@ def write_job(
             f"--{foreign[0]} cannot be set for a federation, which takes --pretrained and the settings of the "
             "network, the images and the recipe."
         )
-    settings = job.requested.changed(recipe={"first_weights": job._first_weights()})
+    settings = job.requested.changed(recipe={"first_weights": job.first_weights()})
     plan = checked(Plan, {"settings": settings, "rounds": rounds or settings.recipe.epochs, "sites": sites}, where="")
     plan.checked()
-    job._check_request()
+    job.check_request()
     torch.manual_seed(settings.recipe.seed)
     network = launch.resolve(parser, "network_def")
 

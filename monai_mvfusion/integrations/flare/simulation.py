@@ -21,9 +21,8 @@ from monai_mvfusion.files import StrPath, read_json, write_bytes, write_json
 from monai_mvfusion.integrations.flare.job_folder import COMPONENTS, PLAN, write_job
 from monai_mvfusion.integrations.flare.server import SERVER_RUN, describe_round, only_phantoms
 from monai_mvfusion.integrations.flare.site import SITE_FILE, SITE_LOG, STOPPED
-from monai_mvfusion.workflows.archive import CHECKSUMS
+from monai_mvfusion.workflows.claim import HOW_TO_REPLACE
 from monai_mvfusion.workflows.configs import CONFIGS, copy_bundle, edited_configs
-from monai_mvfusion.workflows.job import HOW_TO_REPLACE
 from monai_mvfusion.workflows.layout import RunFolder, mark_private
 from monai_mvfusion.workflows.model import cautions
 from monai_mvfusion.workflows.seen import Seen, leave_out
@@ -125,7 +124,7 @@ def _check_target(target: RunFolder, lists: dict[str, Path], *, overwrite: bool)
         raise InputError(f"{target.root} holds edited configs, and sites run the package's own. Use another folder.")
     if target.datalist.resolve() in [path.resolve() for path in lists.values()]:
         raise InputError(f"{target.datalist} belongs to the run that would be replaced. Use another folder.")
-    if target.weights.exists() and not overwrite:
+    if any(file.exists() for file in target.model_files) and not overwrite:
         with suppress(InputError):
             if Settings.read(target.settings).demo:
                 return
@@ -156,13 +155,7 @@ def _check_lists(paths: list[Path], *, single_views: bool) -> Seen:
 
 def _install(source: RunFolder, target: RunFolder, seen: Seen) -> None:
     """Replace whatever run `target` held. Its settings go first and come last, so it is never a mixture of two."""
-    stale = [target.settings, target.latest, target.int8, target.datalist]
-    stale += [target.weights.with_suffix(suffix) for suffix in (".ts", ".onnx")]
-    stale += target.history.parent.glob("events.out.tfevents.*")
-    if (target.root / CHECKSUMS).exists():
-        stale += [target.root / "docs" / "README.md", target.root / CHECKSUMS]
-    for file in stale:
-        file.unlink(missing_ok=True)
+    target.remove_model(target.event_files)
     copy_bundle(CONFIGS, target.root)
     mark_private(target.root)
     seen.save(target.seen)

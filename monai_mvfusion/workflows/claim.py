@@ -1,0 +1,107 @@
+"""Whether a training may start in a folder, carries on there, has already finished, or is refused."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import torch
+from filelock import FileLock, Timeout
+
+from monai_mvfusion.cohort.datalist import DataList, load_datalist
+from monai_mvfusion.errors import InputError
+from monai_mvfusion.files import read_json, remove_partial_files
+from monai_mvfusion.workflows.configs import config_digests, edited_configs
+from monai_mvfusion.workflows.layout import RunFolder
+from monai_mvfusion.workflows.settings import Settings
+from monai_mvfusion.workflows.training_data import first_difference
+
+HOW_TO_REPLACE = "Train into another folder, or pass --overwrite to replace it."
+_CHANGES = {"images": "the images have changed", "wiring": "the configs or their nested overrides have changed"}
+
+
+@dataclass(frozen=True)
+class Stored:
+    """What the folder already holds of this very training."""
+
+    best: Settings | None = None
+    checkpoint: dict[str, Any] | None = None
+
+    @property
+    def finished(self) -> bool:
+        return bool(self.best and self.best.outcome and self.best.outcome.finished)
+
+
+class Claim:
+    def __init__(self, folder: RunFolder, *, config_dir: Path, overwrite: bool) -> None:
+        self.folder, self.config_dir, self.overwrite = folder, config_dir, overwrite
+        self._lock = FileLock(folder.root / ".lock", thread_local=False)
+
+    def take(self, wanted: Settings, datalist: DataList) -> Stored:
+        """Lock the folder, unless its training has finished."""
+        # Look before locking: even a lock file would change a finished run, or a folder that is refused.
+        if (stored := Stored(self._same_training(wanted, datalist))).finished:
+            return stored
+        self.folder.root.mkdir(parents=True, exist_ok=True)
+        try:
+            self._lock.acquire(timeout=0)
+        except Timeout:
+            raise InputError(f"Another process is training in {self.folder.root}. Wait for it, or stop it.") from None
+        for name in ("", "models", "private", "logs", "configs", "docs"):
+            remove_partial_files(self.folder.root / name)
+        best = self._same_training(wanted, datalist)
+        if best is None or not self.folder.latest.exists():
+            return Stored(best)
+        try:
+            return Stored(best, torch.load(self.folder.latest, "cpu", weights_only=True))
+        except Exception as error:  # a damaged file fails in as many ways as it has bytes
+            if self.overwrite:
+                return Stored()
+            raise InputError(
+                f"{self.folder.latest} is damaged, so training cannot carry on. {HOW_TO_REPLACE}"
+            ) from error
+
+    def confirm(self, stored: Stored, fingerprint: dict[str, Any], wanted: Settings, datalist: DataList) -> bool:
+        """Whether `stored` is still this training, now that the images have been decoded."""
+        before = read_json(self.folder.fingerprint) if stored.best and self.folder.fingerprint.exists() else {}
+        changes = [change for key, change in _CHANGES.items() if before.get(key) != fingerprint[key]]
+        if not (stored.best and changes):
+            return True
+        self._refuse_unless_replaceable(stored.best, changes)
+        self.overwrite = True
+        self.take(wanted, datalist)
+        return False
+
+    def release(self) -> None:
+        self._lock.release(force=True)
+
+    def _same_training(self, wanted: Settings, datalist: DataList) -> Settings | None:
+        """The stored settings if the folder holds this very training, or None if it may start afresh."""
+        folder, own_configs = self.folder, self.folder.root / "configs"
+        if edited_configs(own_configs) and config_digests(own_configs) != config_digests(self.config_dir):
+            raise InputError(f"{own_configs} holds edited configs that are not the ones running. Use another folder.")
+        if not (folder.settings.exists() and folder.weights.exists()):
+            # Our record with no history beside it is what a kill during the first epoch's writing leaves.
+            was_cut_off = folder.fingerprint.exists() and not (folder.history.exists() and folder.weights.exists())
+            found = [file for file in folder.model_files if file.exists()]
+            if found and not (self.overwrite or was_cut_off):
+                raise InputError(f"{found[0]} belongs to no whole run of this package. {HOW_TO_REPLACE}")
+            return None
+        try:
+            stored = Settings.read(folder.settings)
+        except InputError as error:
+            if self.overwrite:
+                return None
+            raise InputError(f"{folder.root} holds a model, but: {error} {HOW_TO_REPLACE}") from error
+
+        differences = list(stored.differences(wanted))
+        if not folder.datalist.exists():
+            differences.append("its data list is not known")
+        elif difference := first_difference(load_datalist(folder.datalist), datalist):
+            differences.append(difference)
+        if differences:
+            self._refuse_unless_replaceable(stored, differences)
+        return None if differences or (self.overwrite and Stored(stored).finished) else stored
+
+    def _refuse_unless_replaceable(self, stored: Settings, differences: list[str]) -> None:
+        if not (self.overwrite or stored.demo):
+            raise InputError(f"{self.folder.root} holds another training: {'; '.join(differences)}. {HOW_TO_REPLACE}")
