@@ -12,6 +12,11 @@ from tests.integrations import host_cases as cases
 pytestmark = pytest.mark.integration
 
 
+@pytest.fixture(autouse=True)
+def no_library_path(monkeypatch):
+    monkeypatch.delenv("LD_LIBRARY_PATH", raising=False)
+
+
 @pytest.fixture
 def study(tmp_path):
     return cases.untidy_study(tmp_path / "étude 1")

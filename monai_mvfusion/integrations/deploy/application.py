@@ -6,15 +6,16 @@ from typing import Any
 from monai_mvfusion.cohort.index import find_breasts
 from monai_mvfusion.files import StrPath
 from monai_mvfusion.integrations.deploy.host import prepare_host
-from monai_mvfusion.integrations.deploy.results import write_results
-from monai_mvfusion.workflows import Predictor
-from monai_mvfusion.workflows.configs import require_empty
 
-prepare_host()
+prepare_host()  # before MONAI, whose import also imports the SDK
 
 # ruff: noqa: E402
 from monai.deploy.conditions import CountCondition
 from monai.deploy.core import Application, Fragment, Operator, OperatorSpec
+
+from monai_mvfusion.integrations.deploy.results import write_results
+from monai_mvfusion.workflows import Predictor
+from monai_mvfusion.workflows.configs import require_empty
 
 
 class BreastPairingOperator(Operator):
