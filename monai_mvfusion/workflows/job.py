@@ -156,8 +156,9 @@ class TrainingJob:
         one_value = self.requested.network.fusion_point == "post" or max(self.requested.preprocessing.image_size) <= 32
         if one_value and batch < 2 * processes:
             raise InputError(f"--batch_size must be at least {2 * processes} here: batch norm needs two values.")
-        trained = self.parent.seen.trained if self.parent else frozenset()
-        if known := leave_out(self.data.validation, trained, match_ids=self.match_ids)[1]:
+        if not self.parent:
+            return
+        if known := leave_out(self.data.validation, self.parent.seen.trained, match_ids=self.match_ids)[1]:
             raise InputError(
                 f"{len(known)} validation breasts were among the training breasts of {self.start_from}, so they "
                 "cannot choose or calibrate a model. Move them to the training section or, if they are other people "
