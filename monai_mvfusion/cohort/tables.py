@@ -80,7 +80,8 @@ def _find_header(lines: Iterable[Line], known: Collection[str]) -> tuple[tuple[i
 
 def _filled(rows: Iterable[Iterable[str]]) -> Iterator[Line]:
     for number, row in enumerate(rows, start=1):
-        cells = [cell.strip().strip("\ufeff\u200b\x1a") for cell in row]
+        # An apostrophe before a formula's first sign keeps a cell as text, in our own tables too.
+        cells = [re.sub(r"^'(?=[=+@-])", "", cell.strip().strip("\ufeff\u200b\x1a")) for cell in row]
         if any(cells):
             yield number, cells
 

@@ -20,6 +20,7 @@ class Hardware:
     device: torch.device
     dtype: torch.dtype
     cores: int
+    is_automatic: bool = False  # whether the user left the precision to us
 
     @classmethod
     def choose(cls, device: str | torch.device = "auto", precision: str = "auto") -> Self:
@@ -34,8 +35,11 @@ class Hardware:
         # PyTorch counts the host's cores, of which a container may own few.
         torch.set_num_threads(min(cores, torch.get_num_threads()))
         torch.backends.cudnn.benchmark = True
+        torch.backends.cudnn.allow_tf32 = False  # float32 is what other precisions are held to
         _keep_freed_memory()
-        return cls(chosen, _fastest_dtype(chosen) if precision == "auto" else PRECISIONS[precision], cores)
+        if precision == "auto":
+            return cls(chosen, _fastest_dtype(chosen), cores, is_automatic=True)
+        return cls(chosen, PRECISIONS[precision], cores)
 
     @property
     def scales_gradients(self) -> bool:

@@ -3,6 +3,7 @@
 import logging
 from typing import Any
 
+import torch
 from ignite.engine import Events
 from monai.engines import SupervisedEvaluator, SupervisedTrainer
 from torch.optim.lr_scheduler import LRScheduler
@@ -10,11 +11,13 @@ from torch.utils.tensorboard import SummaryWriter
 
 from monai_mvfusion.evaluation.calibration import choose_threshold, fit_calibration
 from monai_mvfusion.files import write_json, write_text
-from monai_mvfusion.training import ValidationScores, distributed
+from monai_mvfusion.training import Hardware, ValidationScores, distributed
+from monai_mvfusion.transforms import LoadViewPaird
+from monai_mvfusion.workflows import precision
 from monai_mvfusion.workflows.configs import copy_bundle
 from monai_mvfusion.workflows.job import TrainingJob
 from monai_mvfusion.workflows.layout import mark_private
-from monai_mvfusion.workflows.model import cautions, save_model, save_tensors
+from monai_mvfusion.workflows.model import Model, cautions, save_model, save_tensors
 from monai_mvfusion.workflows.settings import Settings
 
 logger = logging.getLogger(__name__)
@@ -35,9 +38,16 @@ class Checkpoints:
     """
 
     def __init__(
-        self, job: TrainingJob, *, validator: SupervisedEvaluator, scores: ValidationScores, lr_scheduler: LRScheduler
+        self,
+        job: TrainingJob,
+        *,
+        validator: SupervisedEvaluator,
+        scores: ValidationScores,
+        lr_scheduler: LRScheduler,
+        hardware: Hardware,
     ) -> None:
         self.job, self.validator, self.scores, self.lr_scheduler = job, validator, scores, lr_scheduler
+        self.hardware = hardware
         self.best = job.stored.best if job.stored else None
         self.history: list[dict[str, float]] = []
 
@@ -60,7 +70,9 @@ class Checkpoints:
             if len(self.history) < job.settings.recipe.epochs:
                 trainer.run()
             if job.writes and self.best:
-                self.best = self.best.changed(outcome={"finished": True})
+                self.best = self.best.changed(
+                    outcome={"finished": True, "bf16_margin_error": self._bf16_error(self.best)}
+                )
                 write_text(job.folder.settings, self.best.model_dump_json(indent=1))
                 self._summarise(self.best)
             return self.best
@@ -139,6 +151,17 @@ class Checkpoints:
             },
         )
         save_model(self.job.folder, self.validator.network.state_dict(), calibration, self.best)
+
+    def _bf16_error(self, best: Settings) -> float | None:
+        if self.hardware.dtype != torch.bfloat16:
+            return None
+        job, device = self.job, self.hardware.device
+        load = LoadViewPaird(best.preprocessing.image_size, crop=best.preprocessing.crop, cache="read")
+        sample = (job.data.validation + job.data.training)[: precision.SAMPLE]
+        network = Model(job.folder, best, job.config_dir).network().to(device)
+        return precision.measure_bf16_error(
+            network, (load(item)["image"].as_tensor().to(device) for item in sample), best.threshold
+        )
 
     def _summarise(self, best: Settings) -> None:
         if outcome := best.outcome:

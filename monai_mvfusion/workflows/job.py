@@ -15,6 +15,7 @@ from monai_mvfusion.networks.pretrained import read_weights
 from monai_mvfusion.training import distributed
 from monai_mvfusion.workflows.archive import sha256
 from monai_mvfusion.workflows.claim import HOW_TO_REPLACE, Claim, Stored
+from monai_mvfusion.workflows.configs import CONFIGS
 from monai_mvfusion.workflows.layout import RunFolder
 from monai_mvfusion.workflows.model import load_weights, open_model
 from monai_mvfusion.workflows.seen import UNKNOWN_OVERLAP, Seen, leave_out
@@ -105,6 +106,8 @@ class TrainingJob:
             same_network = self.requested.changed(network=model.settings.network.model_dump(exclude={"dropout"}))
             if differences := list(same_network.differences(self.requested)):
                 raise InputError(f"{self.start_from} has another network: {'; '.join(differences)}.")
+            if model.configs != CONFIGS:
+                logger.warning(f"Only the weights of {self.start_from} are used here, not its edited configs.")
             weights = model.network().state_dict()
             return Parent(weights, sha256(model.folder.weights), Seen.read(model.folder.seen))
 

@@ -64,11 +64,13 @@ def calibrate(
             threshold=choose_threshold(calibration.probabilities(margins), labels, sensitivity=sensitivity)
         )
         if old := settings.outcome:
-            slope = calibration.slope * old.calibration_slope
-            intercept = calibration.slope * old.calibration_intercept + calibration.intercept
-            settings = settings.changed(
-                outcome={"calibration_slope": slope, "calibration_intercept": intercept, "recalibrated_on": len(rows)}
-            )
+            outcome = {
+                "calibration_slope": calibration.slope * old.calibration_slope,
+                "calibration_intercept": calibration.slope * old.calibration_intercept + calibration.intercept,
+                "bf16_margin_error": old.bf16_margin_error and calibration.slope * old.bf16_margin_error,
+                "recalibrated_on": len(rows),
+            }
+            settings = settings.changed(outcome=outcome)
 
         copy_bundle(predictor.model.configs, target.root)
         mark_private(target.root)

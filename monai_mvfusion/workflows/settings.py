@@ -81,6 +81,7 @@ class Outcome(Part):
     validation_loss: Number
     calibration_slope: Number
     calibration_intercept: Number
+    bf16_margin_error: Annotated[Number, Field(ge=0)] | None = None  # without it, scoring stays in float32
     recalibrated_on: Count | None = None  # breasts, after `mvfusion calibrate`
 
 

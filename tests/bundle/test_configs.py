@@ -162,7 +162,8 @@ def test_settings_of_format_1_keep_opening(tmp_path):
             "weight_decay": 0.05, "focal_gamma": 2.0, "focal_alpha": null, "balance": true, "augment": true,
             "view_dropout": 0.2, "average_weights": true, "sensitivity": null, "first_weights": "imagenet"},
         "outcome": {"finished": true, "best_epoch": 5, "validation_auc": 0.8, "validation_loss": 0.1,
-            "calibration_slope": 1.5, "calibration_intercept": -0.2, "recalibrated_on": null},
+            "calibration_slope": 1.5, "calibration_intercept": -0.2, "recalibrated_on": null,
+            "bf16_margin_error": 0.02},
         "versions": {"monai-mvfusion": "0.1.0"}}"""
     )
     settings = Settings.read(tmp_path / "settings.json")

@@ -40,7 +40,7 @@ class LabelStore:
         self.write_table()
 
     def write_table(self) -> None:
-        write_csv(self.table, COLUMNS, (_for_table(self.rows[name]) for name in sorted(self.rows)))
+        write_csv(self.table, COLUMNS, (self.rows[name] for name in sorted(self.rows)))
 
 
 def read_label(upload: StrPath) -> int:
@@ -59,11 +59,6 @@ def read_label(upload: StrPath) -> int:
         'A label is a small JSON file: {"label": "benign"} or {"label": "suspicious"}, or else 0 or 1 as its value. '
         f"This one begins {content[:40]!r}."
     )
-
-
-def _for_table(row: Item) -> Item:
-    # An ID that looks like a formula would be written with an apostrophe, and then contradict its study.
-    return row | {"patient": ""} if row["study"] and row["patient"].startswith(tuple("=+-@")) else row
 
 
 def _read_row(file: Path) -> Item:

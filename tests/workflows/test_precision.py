@@ -1,0 +1,36 @@
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+
+from monai_mvfusion.cohort.index import build_datalist
+from monai_mvfusion.workflows import Predictor, train
+from monai_mvfusion.workflows.precision import HEADROOM, Guarded
+
+
+@given(error=st.floats(0, 1), threshold=st.floats(0.01, 0.99), seed=st.integers(0, 99))
+def test_errors_within_the_headroom_change_no_decision_and_no_probability_by_a_hundredth(error, threshold, seed):
+    torch.manual_seed(seed)
+    exact = 3 * torch.randn(500, 2, dtype=torch.float64)
+    noise = HEADROOM * error * (2 * torch.rand(500, 1) - 1) * torch.tensor([0, 1])
+    guarded = Guarded(lambda logits: logits + noise, lambda logits: logits, error, threshold)
+    got, wanted = guarded(exact).softmax(1)[:, 1], exact.softmax(1)[:, 1]
+    assert (got - wanted).abs().max() <= 0.01 + 1e-6
+    assert torch.equal(got >= threshold, wanted >= threshold)
+
+
+def test_a_clear_case_is_scored_once():
+    clear = torch.tensor([[0.0, -5.0], [0.0, 5.0]])
+    assert torch.equal(Guarded(torch.clone, lambda image: pytest.fail("scored twice"), 0.1, 0.5)(clear), clear)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("preset", ["default", "paper"])
+def test_real_images_stay_within_a_hundredth_of_float32(real_data, tmp_path, preset):
+    datalist = build_datalist(real_data / "mcbd", labels=real_data / "mcbd" / "index.csv")
+    datalist.save(tmp_path / "list.json")
+    train(tmp_path / "list.json", tmp_path / "run", preset=preset, epochs=2, image_size=[192, 96])
+    breasts = datalist.resolved("training", "validation", "test")
+    with Predictor(tmp_path / "run") as fast, Predictor(tmp_path / "run", precision="fp32") as exact:
+        for got, wanted in zip(fast.score(breasts), exact.score(breasts), strict=True):
+            assert got["probability"] == pytest.approx(wanted["probability"], abs=0.01)
