@@ -5,15 +5,19 @@ import logging
 import os
 import shutil
 import statistics
+from itertools import pairwise
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from benchmarks.inputs import ENCODINGS, pairs, write_archive
 from benchmarks.timing import command, header, isolated, machine, mvfusion, row, seconds
+from monai_mvfusion.parallel import usable_cores
 
 SIZE = (800, 800)
 GFLOP = 68  # one breast forward; a training step takes three times that
-TRAINING, VALIDATION, BATCH = 48, 8, 8
+TRAINING, VALIDATION, BATCH, EPOCHS = 32, 8, 8, 8
+# What this package tells glibc by itself. Few users know to, but the baseline should not lose on that alone.
+KEEP_PAGES = {"MALLOC_MMAP_MAX_": "0", "MALLOC_TRIM_THRESHOLD_": str(2**40)}
 
 
 def load_seconds(who: str, breasts: list[dict[str, str]]) -> float:
@@ -38,14 +42,14 @@ def stock_epoch_seconds() -> float:
 
 
 def our_epoch_seconds(datalist: Path, run: Path) -> float:
-    """The second epoch, with its loading, augmentation, validation and checkpoints."""
+    """The median epoch, with its loading, augmentation, validation and checkpoints."""
     from monai_mvfusion.workflows import train
 
     ends, logger = [], logging.getLogger("monai_mvfusion.workflows.checkpoints")
     logger.setLevel(logging.INFO)
     logger.addFilter(lambda record: record.msg.startswith("Epoch") and ends.append(record.created))
-    train(datalist, run, epochs=2, image_size=SIZE, batch_size=BATCH, overwrite=True)
-    return ends[1] - ends[0]
+    train(datalist, run, epochs=EPOCHS, image_size=SIZE, batch_size=BATCH, overwrite=True)
+    return statistics.median(later - earlier for earlier, later in pairwise(ends))
 
 
 def predict_seconds(who: str, run: Path, images: Path, out: Path, **options: object) -> float:
@@ -101,20 +105,17 @@ def time_training(work: Path, limit: float) -> Path:
     mvfusion(
         "index", archive / "images", "--labels", archive / "labels.csv", "--out", work / "list.json", "--split", split
     )
-    stock, ours = isolated(stock_epoch_seconds), isolated(our_epoch_seconds, work / "list.json", run)
-    header(f"An epoch of {TRAINING} + {VALIDATION} breasts, s", "Stock", "Ours", "Stock / ours", "Share of the limit")
-    row(
-        f"{stock:.1f}",
-        f"{ours:.1f}",
-        f"{stock / ours:.2f}x",
-        f"{GFLOP * (3 * TRAINING + VALIDATION) / limit / ours:.0%}",
-    )
+    stock, tuned = (isolated(stock_epoch_seconds, environment=variables) for variables in ({}, KEEP_PAGES))
+    ours = isolated(our_epoch_seconds, work / "list.json", run)
+    header(f"An epoch of {TRAINING} + {VALIDATION} breasts, s", "Who", "Time", "Stock / it", "Share of the limit")
+    for who, time in (("stock", stock), ("stock, allocator tuned", tuned), ("ours", ours)):
+        row(who, f"{time:.1f}", f"{stock / time:.2f}x", f"{GFLOP * (3 * TRAINING + VALIDATION) / limit / time:.0%}")
     return run
 
 
 def time_prediction(work: Path, run: Path, limit: float, breasts: int, real: Path | None) -> None:
     mvfusion("quantize", run)
-    mvfusion("export", run, "--out", work / "model.zip")
+    mvfusion("export", run, "--out", work / "model.zip", "--overwrite")
     shutil.unpack_archive(work / "model.zip", work)
     out, many = work / "out", write_archive(work / f"many-{breasts}", breasts=breasts) / "images"
     inputs = {
@@ -129,9 +130,13 @@ def time_prediction(work: Path, run: Path, limit: float, breasts: int, real: Pat
     )
     for name, (images, options) in inputs.items():
         count = len(pairs(images))
-        stock = min(isolated(predict_seconds, "stock", run, images, out, workers=workers) for workers in (0, 2))
+        stock = isolated(predict_seconds, "stock", run, images, out, workers=usable_cores())
         times = {"stock": stock, "hand-built": isolated(predict_seconds, "hand", run, images, out)}
         times["ours"] = isolated(predict_seconds, "ours", run, images, out, **options)
+        for precision in ("bf16", "fp32")[not machine().endswith("with native bf16") :]:
+            times[f"ours, {precision} only"] = isolated(
+                predict_seconds, "ours", run, images, out, precision=precision, **options
+            )
         times["ours, int8"] = isolated(predict_seconds, "ours", run, images, out, int8=True, **options)
         if images == many:
             fill_cache(pairs(images))
@@ -150,7 +155,7 @@ def time_prediction(work: Path, run: Path, limit: float, breasts: int, real: Pat
         "Our peak memory",
     )
     for images in (write_archive(work / "one", breasts=1) / "images", many):
-        stock_cost = command("benchmarks.stock", images, out.with_suffix(".csv"))
+        stock_cost = command("benchmarks.stock", images, out.with_suffix(".csv"), usable_cores() * (images == many))
         cli = mvfusion("predict", run, images, "--out", out)
         bundle = command(
             "monai.bundle", "run", "--config_file", run / "configs" / "inference.json", "--dataset_dir", images

@@ -83,4 +83,4 @@ def epoch_seconds(*, training: int, validation: int, batch_size: int) -> float:
 
 
 if __name__ == "__main__":
-    predict(Path(sys.argv[1]), Path(sys.argv[2]), workers=0)
+    predict(Path(sys.argv[1]), Path(sys.argv[2]), workers=int(sys.argv[3]))

@@ -1,12 +1,11 @@
 """Each measurement runs in a process of its own, so that no contender inherits another's allocator or threads."""
 
-import multiprocessing
 import os
+import pickle
 import subprocess
 import sys
 import time
 from collections.abc import Callable
-from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -18,9 +17,21 @@ class Cost(NamedTuple):
     gigabytes: float
 
 
-def isolated(function: Callable[..., float], *args: Any, **kwargs: Any) -> float:
-    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
-        return pool.submit(function, *args, **kwargs).result()
+def isolated(
+    function: Callable[..., float], *args: Any, environment: dict[str, str] | None = None, **kwargs: Any
+) -> float:
+    """Call a function of benchmarks.speed as a user's script would: in the main thread of a fresh process."""
+    code = (
+        "import pickle, sys, benchmarks.speed as module; name, args, kwargs = pickle.load(sys.stdin.buffer);"
+        "print(getattr(module, name)(*args, **kwargs))"
+    )
+    request = pickle.dumps((function.__name__, args, kwargs))
+    done = subprocess.run(
+        [sys.executable, "-c", code], input=request, capture_output=True, env=os.environ | (environment or {})
+    )
+    if done.returncode:
+        raise RuntimeError(done.stderr.decode())
+    return float(done.stdout.split()[-1])
 
 
 def seconds(function: Callable[..., object], *args: Any, **kwargs: Any) -> float:

@@ -1,20 +1,16 @@
 """Compressed streams -> arrays, through imagecodecs, with the checks that the decoders leave out."""
 
 import logging
-import multiprocessing
 import struct
-import threading
-from functools import cache
 
 import imagecodecs
 import numpy as np
 
 from monai_mvfusion.imaging.header import UnusableError
-from monai_mvfusion.parallel import usable_cores
+from monai_mvfusion.parallel import own_cores
 
 _END_MARKER = b"\xff\xd9"
 _JPEG2000_START = b"\xff\x4f\xff\x51"
-_cores = cache(usable_cores)
 
 # Its remarks, such as on a PNG's colour profile, would otherwise reach stderr once for every file.
 logging.getLogger("imagecodecs").addHandler(logging.NullHandler())
@@ -41,9 +37,7 @@ def decode_jpeg2000(data: bytes, shape: tuple[int, int]) -> tuple[np.ndarray, in
         raise UnusableError("damaged: the pixel data is not the JPEG 2000 that the header declares")
     right, bottom, left, top, components, depth = struct.unpack_from(">4L16xHB", data, start + 8)
     _require_shape((bottom - top, right - left, *([components] if components > 1 else [])), shape)
-    # Worker threads and processes already have a core each.
-    alone = threading.current_thread() is threading.main_thread() and multiprocessing.parent_process() is None
-    return imagecodecs.jpeg2k_decode(data, numthreads=_cores() if alone else 1), (depth & 0x7F) + 1
+    return imagecodecs.jpeg2k_decode(data, numthreads=own_cores()), (depth & 0x7F) + 1
 
 
 def decode_rle(data: bytes, shape: tuple[int, int], dtype: np.dtype) -> np.ndarray:

@@ -50,9 +50,8 @@ class Hardware:
         return network.to(self.device, memory_format=torch.channels_last)  # type: ignore[call-overload]
 
     def scoring_batch(self, image_size: tuple[int, int]) -> int:
-        """Breasts a step: enough to fill a GPU, or few enough to stay in a CPU's cache."""
-        pixels = 2**23 if self.device.type == "cuda" else 2**18
-        return min(max(pixels // (image_size[0] * image_size[1]), 1), 32)
+        """Breasts a step: enough to fill a GPU, or to keep every core of a CPU busy."""
+        return min(max(2**23 // (image_size[0] * image_size[1]), 1), 32)
 
 
 class AutocastInferer(Inferer):

@@ -16,6 +16,8 @@ from monai_mvfusion.training.hardware import Hardware
 
 Batch = dict[str, Any]
 
+MOST_READERS = 8  # each holds a breast at full size; further cores share the decoding of those
+
 
 class ScoringLoader:
     """Each breast of this process's shard once, in order, with no padding.
@@ -39,8 +41,8 @@ class ScoringLoader:
         return math.ceil(len(self.order()) / self.batch_size)
 
     def __iter__(self) -> Iterator[Batch]:
-        cores = self.hardware.cores
-        breasts = thread_map(self._read, self.order(), workers=cores, ahead=self.batch_size + cores)
+        workers = min(self.hardware.cores, MOST_READERS)
+        breasts = thread_map(self._read, self.order(), workers=workers, ahead=self.batch_size + workers)
         while chunk := list(islice(breasts, self.batch_size)):
             indices, images, errors = zip(*chunk, strict=True)
             stacked = torch.empty(len(chunk), *images[0].shape, pin_memory=self.hardware.device.type == "cuda")

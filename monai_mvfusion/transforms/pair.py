@@ -11,6 +11,7 @@ from monai.transforms import MapTransform
 from monai_mvfusion.cohort.datalist import VIEWS
 from monai_mvfusion.errors import InputError, suggest
 from monai_mvfusion.imaging import DEFAULT_IMAGE_SIZE, ViewCache, check_image_size, prepare_view, to_unit_range
+from monai_mvfusion.parallel import side_by_side
 
 CACHE_MODES = ("off", "read", "write")
 
@@ -47,9 +48,8 @@ class LoadViewPaird(MapTransform):
         if not any(paths):
             raise InputError(f"a breast needs a path under 'CC' or 'MLO'; this item has the keys {list(data)}")
         image = np.zeros((len(VIEWS), *self.image_size), np.float32)
-        for channel, path in zip(image, paths, strict=True):
-            if path:
-                to_unit_range(self._levels(path), out=channel)
+        present = [(channel, path) for channel, path in zip(image, paths, strict=True) if path]
+        side_by_side(lambda view: to_unit_range(self._levels(view[1]), out=view[0]), present)
         return {**data, "image": MetaTensor(torch.from_numpy(image), meta={"original_channel_dim": 0})}
 
     def _levels(self, path: str) -> np.ndarray:

@@ -7,6 +7,7 @@ from types import ModuleType
 import torch
 
 from monai_mvfusion.errors import InputError
+from monai_mvfusion.workflows.streams import MOST_STREAMS
 
 
 def onnxruntime() -> ModuleType:
@@ -23,11 +24,11 @@ class Int8Network:
     def __init__(self, model: bytes, *, cores: int) -> None:
         runtime = onnxruntime()
         options = runtime.SessionOptions()
-        options.intra_op_num_threads = cores
+        options.intra_op_num_threads = max(cores - MOST_STREAMS, 0) + 1  # each stream's own thread works too
         # A spinning thread would take a core from the decoders.
         options.add_session_config_entry("session.intra_op.allow_spinning", "0")
-        # Processors without VNNI would otherwise overflow.
-        options.add_session_config_entry("session.x64quantprecision", "1")
+        if not torch.cpu._is_vnni_supported():  # the faster kernels would overflow
+            options.add_session_config_entry("session.x64quantprecision", "1")
         self.session = runtime.InferenceSession(model, options, providers=["CPUExecutionProvider"])
 
     @classmethod

@@ -11,6 +11,7 @@ from sklearn.metrics import roc_auc_score
 from monai_mvfusion.cohort.datalist import Item, load_datalist
 from monai_mvfusion.errors import InputError
 from monai_mvfusion.files import StrPath, write_bytes
+from monai_mvfusion.networks.int8_stem import with_int8_stem
 from monai_mvfusion.training.progress import progress_bar
 from monai_mvfusion.transforms import LoadViewPaird
 from monai_mvfusion.workflows.archive import sha256
@@ -19,6 +20,7 @@ from monai_mvfusion.workflows.int8 import Int8Network, onnxruntime
 from monai_mvfusion.workflows.layout import CHECKSUMS
 from monai_mvfusion.workflows.model import Model
 from monai_mvfusion.workflows.predictor import Predictor
+from monai_mvfusion.workflows.streams import Streams
 from monai_mvfusion.workflows.training_data import TrainingData, require_files
 
 logger = logging.getLogger(__name__)
@@ -49,7 +51,7 @@ def quantize(
 
         plain = _probabilities(predictor, data.validation)
         network = predictor.evaluator.network
-        network.runner = Int8Network(quantised, cores=network.hardware.cores)
+        network.runner = Streams(Int8Network(quantised, cores=network.hardware.cores), cores=network.hardware.cores)
         fast = _probabilities(predictor, data.validation)
 
     before, after = (roc_auc_score([item["label"] for item in data.validation], scores) for scores in (plain, fast))
@@ -69,6 +71,10 @@ def _probabilities(predictor: Predictor, items: list[Item]) -> np.ndarray:
     return np.array([row["probability"] for row in rows])
 
 
+def _is_not_advice(record: logging.LogRecord) -> bool:
+    return "pre-processing before quantization" not in str(record.msg)
+
+
 def _quantised(model: Model, sample: list[Item]) -> bytes:
     import onnx
     from onnxruntime import quantization
@@ -78,8 +84,10 @@ def _quantised(model: Model, sample: list[Item]) -> bytes:
     with TemporaryDirectory() as scratch, progress_bar("Measuring ranges", total=len(sample), unit="breast") as bar:
         feeds = ({"image": load(item)["image"].numpy()[None]} for item in sample)
         path = Path(scratch) / "int8.onnx"
+        # It logs advice about its own pre-processing, which this graph does not need.
+        logging.root.addFilter(_is_not_advice)
         quantization.quantize_static(
-            onnx.load_from_string(as_onnx(model.network(), preprocessing.image_size)),
+            onnx.load_from_string(as_onnx(with_int8_stem(model.network()), preprocessing.image_size)),
             path,
             SimpleNamespace(get_next=lambda: (bar.update(), next(feeds, None))[1]),
             per_channel=True,

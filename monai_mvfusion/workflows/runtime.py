@@ -1,6 +1,5 @@
 """The network that inference.json and evaluate.json run: a trained model, made fast for this machine."""
 
-from collections.abc import Callable
 from functools import cached_property
 from pathlib import Path
 
@@ -15,8 +14,9 @@ from monai_mvfusion.workflows.archive import sha256
 from monai_mvfusion.workflows.int8 import Int8Network
 from monai_mvfusion.workflows.layout import RunFolder
 from monai_mvfusion.workflows.model import load_weights, trained_settings
-from monai_mvfusion.workflows.precision import Guarded
+from monai_mvfusion.workflows.precision import Guarded, Runner
 from monai_mvfusion.workflows.settings import checked
+from monai_mvfusion.workflows.streams import Streams
 
 
 class FastNetwork(nn.Module):
@@ -48,9 +48,13 @@ class FastNetwork(nn.Module):
         return sha256(self.folder.weights)
 
     @cached_property
-    def runner(self) -> Callable[[torch.Tensor], torch.Tensor]:
+    def runner(self) -> Runner:
+        runner = self._choose_runner()
+        return Streams(runner, cores=torch.get_num_threads()) if self.hardware.device.type == "cpu" else runner
+
+    def _choose_runner(self) -> Runner:
         if self.precision == "int8":
-            return Int8Network.read(self.folder.int8, weights_digest=self.weights_digest, cores=self.hardware.cores)
+            return Int8Network.read(self.folder.int8, weights_digest=self.weights_digest, cores=torch.get_num_threads())
         if not self.hardware.is_automatic or self.hardware.dtype == torch.float32:
             return fold(self.plain, self.hardware.dtype)
         settings, exact = trained_settings(self.folder.root), fold(self.plain, torch.float32)

@@ -4,6 +4,7 @@ import torch
 from monai_mvfusion import MultiViewFusionNet
 from monai_mvfusion.networks import FUSION_POINTS
 from monai_mvfusion.networks.folded import _round, fold
+from monai_mvfusion.networks.int8_stem import with_int8_stem
 
 
 @pytest.mark.parametrize("onednn", [True, False])
@@ -34,3 +35,10 @@ def test_rounding_keeps_each_kernels_sum():
         for rounded in (_round(weight, torch.bfloat16), weight.bfloat16())
     )
     assert careful < plain / 4
+
+
+@pytest.mark.parametrize("point", ["pre", "middle"])
+@pytest.mark.parametrize("size", [(64, 32), (65, 35)])
+def test_the_int8_stem_computes_the_same(point, size):
+    network, image = MultiViewFusionNet(fusion_point=point).eval(), torch.rand(2, 2, *size)
+    torch.testing.assert_close(with_int8_stem(network)(image), network(image), rtol=1e-4, atol=1e-4)

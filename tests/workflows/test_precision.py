@@ -6,6 +6,7 @@ from hypothesis import strategies as st
 from monai_mvfusion.cohort.index import build_datalist
 from monai_mvfusion.workflows import Predictor, train
 from monai_mvfusion.workflows.precision import HEADROOM, Guarded
+from monai_mvfusion.workflows.streams import Streams
 
 
 @given(error=st.floats(0, 1), threshold=st.floats(0.01, 0.99), seed=st.integers(0, 99))
@@ -34,3 +35,11 @@ def test_real_images_stay_within_a_hundredth_of_float32(real_data, tmp_path, pre
     with Predictor(tmp_path / "run") as fast, Predictor(tmp_path / "run", precision="fp32") as exact:
         for got, wanted in zip(fast.score(breasts), exact.score(breasts), strict=True):
             assert got["probability"] == pytest.approx(wanted["probability"], abs=0.01)
+
+
+@pytest.mark.parametrize("cores", [1, 2, 8])
+@pytest.mark.parametrize(("breasts", "side"), [(1, 8), (7, 8), (5, 600)])
+def test_streams_keep_the_order_and_leave_the_callers_threads_alone(cores, breasts, side):
+    image, threads = torch.rand(breasts, 2, side, side), torch.get_num_threads()
+    assert torch.equal(Streams(lambda chunk: chunk[:, :, 0, 0], cores=cores)(image), image[:, :, 0, 0])
+    assert torch.get_num_threads() == threads
