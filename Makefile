@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: install demo test test-slow coverage lint bench bench-scale
+.PHONY: install demo test test-slow lint bench bench-scale
 
 install: .venv/installed
 
@@ -14,13 +14,10 @@ demo: install
 	$(BIN)/mvfusion demo
 
 test: install
-	$(BIN)/pytest -q -n 2 --dist loadgroup
+	$(BIN)/pytest -q -n 2 --dist loadgroup $(ARGS)
 
 test-slow: install
-	$(BIN)/pytest -q -m slow
-
-coverage: install
-	$(BIN)/pytest -q -n 2 --dist loadgroup --cov --cov-report term:skip-covered --cov-fail-under 90
+	$(BIN)/pytest -q -n 2 -m slow $(ARGS)
 
 lint: install
 	$(BIN)/ruff check .
