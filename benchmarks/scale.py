@@ -2,8 +2,9 @@
 
 import argparse
 import os
+import re
 from pathlib import Path
-from tempfile import TemporaryDirectory
+from tempfile import TemporaryDirectory, mkdtemp
 
 import pydicom
 
@@ -16,14 +17,15 @@ SHAPE = (80, 64)
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--work", type=Path, help="keep the inputs here for the next time")
+    parser.add_argument("--only", default="", help="a regular expression for the commands to time")
     arguments = parser.parse_args()
     with TemporaryDirectory() as scratch:
         os.environ["MVFUSION_CACHE"] = str(Path(scratch) / "cache")
         print(machine())
-        measure(arguments.work or Path(scratch), Path(scratch))
+        measure(arguments.work or Path(scratch), Path(scratch), arguments.only)
 
 
-def measure(work: Path, out: Path) -> None:
+def measure(work: Path, out: Path, only: str) -> None:
     def archive(breasts: int) -> Path:
         return write_archive(work / f"small-{breasts}", breasts=breasts, shape=SHAPE)
 
@@ -37,20 +39,31 @@ def measure(work: Path, out: Path) -> None:
             index(breasts)
         return out / f"{breasts}.json"
 
-    run, results = out / "run", ("--out", out / "results")
+    def results() -> tuple[str, str]:
+        return "--out", mkdtemp(dir=out)
+
+    def predict(breasts: int, *options: str) -> Cost:
+        return mvfusion("predict", run, archive(breasts) / "images", *options, *results())
+
+    run = out / "run"
     mvfusion("train", listed(100), "--out", run, "--epochs", 2, "--image_size", "64,32")
     jobs = {
         "`index --no-audit`": (10_000, lambda n: index(n, "--no-audit")),
         "`index`": (10_000, index),
-        "`predict`": (2_000, lambda n: mvfusion("predict", run, archive(n) / "images", *results)),
-        "`evaluate`": (500, lambda n: mvfusion("evaluate", run, listed(n), "--section", "all", *results)),
-        "`preview`": (200, lambda n: mvfusion("preview", listed(n), "--image_size", "256,128", *results)),
-        "`predict --heatmaps`": (50, lambda n: mvfusion("predict", run, archive(n) / "images", "--heatmaps", *results)),
+        "`predict`": (2_000, predict),
+        "`evaluate`": (500, lambda n: mvfusion("evaluate", run, listed(n), "--section", "all", *results())),
+        "`preview`": (200, lambda n: mvfusion("preview", listed(n), "--image_size", "256,128", *results())),
+        "`predict --heatmaps`": (
+            50,
+            lambda n: predict(n, "--heatmaps"),
+        ),
     }
     header(
         "Whole commands, with start-up", "Command", "Breasts", "Time", "Memory", "Breasts", "Time", "Memory", "Growth"
     )
     for name, (breasts, job) in jobs.items():
+        if not re.search(only, name):
+            continue
         small, large = job(breasts), job(10 * breasts)
         cells = [
             (f"{n:,}", f"{cost.seconds:.1f} s", f"{cost.gigabytes:.2f} GB")

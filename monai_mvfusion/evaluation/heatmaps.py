@@ -31,31 +31,34 @@ class _LayerCAM(GradCAM):
         return (features.detach().float() * gradients.float().relu()).sum(dim=1, keepdim=True)
 
 
-def view_heatmaps(network: MultiViewFusionNet, image: torch.Tensor) -> dict[str, np.ndarray]:
-    """A map [H, W] for each view that `image` [2, H, W] holds, scaled to its own peak of 1.
+class ViewHeatmaps:
+    """Call with an image [2, H, W] for a map [H, W] of each view that it holds, scaled to its own peak of 1.
 
     With middle, last or post fusion a map explains the score of the pair, through that view's own Coarse features.
     Pre and early fusion mix the views before they have such features, so each view is shown to the network alone.
     """
-    if image.dim() != 3 or len(image) != len(VIEWS):
-        raise ValueError(f"Expected one breast as a [2, height, width] tensor, got {list(image.shape)}.")
-    present = [index for index, view in enumerate(image) if view.any()]
-    if not present:
-        return {}
-    layer = network.stages[_STAGE]
-    with torch.inference_mode(False), torch.enable_grad():
-        # MONAI's hooks cannot be removed again, so they go on a copy.
-        copy = deepcopy(network).requires_grad_(False)
-        copy.get_submodule(layer).register_forward_pre_hook(lambda _, inputs: inputs[0].detach().requires_grad_())
-        hooked = _MarginWithHooks(copy, layer, register_forward=True, register_backward=True)
-        visualiser = _LayerCAM(hooked, layer, postprocessing=lambda maps: maps[:, 0].cpu().numpy())  # type: ignore[arg-type]
-        views = convert_to_tensor(image, dtype=torch.float32, device=copy.classifier.weight.device).clone()
-        if layer.startswith("coarse.") and len(present) == len(VIEWS):
-            maps = visualiser(views[None])
-        else:
-            # The network doubles a lone view, and Coarse then gives a map for each copy.
-            maps = [visualiser(views[None, [index, index]]).sum(axis=0) for index in present]
-    return {VIEWS[index]: _normalised(heat) for index, heat in zip(present, maps, strict=True)}
+
+    def __init__(self, network: MultiViewFusionNet) -> None:
+        self._layer, self._device = network.stages[_STAGE], network.classifier.weight.device
+        # MONAI's hooks cannot be removed again, so they go on a copy. Keep one: a hooked network is slow to be freed.
+        with torch.inference_mode(False):
+            copy = deepcopy(network).requires_grad_(False)
+        copy.get_submodule(self._layer).register_forward_pre_hook(lambda _, inputs: inputs[0].detach().requires_grad_())
+        hooked = _MarginWithHooks(copy, self._layer, register_forward=True, register_backward=True)
+        self._visualiser = _LayerCAM(hooked, self._layer, postprocessing=lambda maps: maps[:, 0].cpu().numpy())  # type: ignore[arg-type]
+
+    def __call__(self, image: torch.Tensor) -> dict[str, np.ndarray]:
+        if image.dim() != 3 or len(image) != len(VIEWS):
+            raise ValueError(f"Expected one breast as a [2, height, width] tensor, got {list(image.shape)}.")
+        present = [index for index, view in enumerate(image) if view.any()]
+        with torch.inference_mode(False), torch.enable_grad():
+            views = convert_to_tensor(image, dtype=torch.float32, device=self._device).clone()
+            if self._layer.startswith("coarse.") and len(present) == len(VIEWS):
+                maps = self._visualiser(views[None])
+            else:
+                # The network doubles a lone view, and Coarse then gives a map for each copy.
+                maps = [self._visualiser(views[None, [index, index]]).sum(axis=0) for index in present]
+        return {VIEWS[index]: _normalised(heat) for index, heat in zip(present, maps, strict=True)}
 
 
 def _normalised(heat: np.ndarray) -> np.ndarray:

@@ -11,7 +11,6 @@ import torch
 from monai_mvfusion import __version__
 from monai_mvfusion.cohort.datalist import VIEWS, Item
 from monai_mvfusion.errors import ImageError
-from monai_mvfusion.evaluation.heatmaps import view_heatmaps
 from monai_mvfusion.imaging import prepare_view, read_mammogram
 from monai_mvfusion.reports.overlays import draw_heatmap, write_heatmap
 from monai_mvfusion.workflows.runtime import FastNetwork
@@ -24,7 +23,7 @@ class Explainer:
     """Write PNGs into `out`/heatmaps, and a Structured Report with Secondary Captures into `out`/dicom."""
 
     def __init__(self, network: FastNetwork, settings: Settings, out: Path, *, heatmaps: bool, dicom: bool) -> None:
-        self.network, self.settings, self.out, self.heatmaps = network.plain, settings, out, heatmaps
+        self.network, self.settings, self.out, self.heatmaps = network, settings, out, heatmaps
         self._version = f"{__version__}+{network.weights_digest[:12]}"  # tells two trained models apart
         self._write_dicom = None
         if dicom:  # imported now, so that a missing extra stops the command before any work
@@ -56,7 +55,7 @@ class Explainer:
         mammograms = {view: read_mammogram(row[view]) for view in VIEWS if row[view]}
         prepared = {view: prepare_view(mammogram, size, crop=crop) for view, mammogram in mammograms.items()}
         image = np.stack([prepared[view].pixels if view in prepared else np.zeros(size, np.float32) for view in VIEWS])
-        maps = view_heatmaps(self.network, torch.from_numpy(image))
+        maps = self.network.heatmaps(torch.from_numpy(image))
         return {view: draw_heatmap(mammograms[view], prepared[view].placement.restore(maps[view])) for view in maps}
 
 

@@ -6,6 +6,7 @@ from pathlib import Path
 import torch
 from torch import nn
 
+from monai_mvfusion.evaluation.heatmaps import ViewHeatmaps
 from monai_mvfusion.files import StrPath
 from monai_mvfusion.networks import MultiViewFusionNet
 from monai_mvfusion.networks.folded import fold
@@ -42,6 +43,10 @@ class FastNetwork(nn.Module):
         load_weights(network, self.folder.weights)
         self.hardware.place(network)
         return network.eval()
+
+    @cached_property
+    def heatmaps(self) -> ViewHeatmaps:
+        return ViewHeatmaps(self.plain)
 
     @cached_property
     def weights_digest(self) -> str:

@@ -7,7 +7,7 @@ from monai.data import MetaTensor
 
 from monai_mvfusion.cohort.datalist import VIEWS
 from monai_mvfusion.cohort.phantoms import write_phantoms
-from monai_mvfusion.evaluation.heatmaps import view_heatmaps
+from monai_mvfusion.evaluation.heatmaps import ViewHeatmaps
 from monai_mvfusion.imaging import prepare_view
 from monai_mvfusion.networks import MultiViewFusionNet
 
@@ -38,7 +38,7 @@ def distance_of_peak(heat, place):
 
 @pytest.mark.parametrize("fusion_point", FUSION_POINTS)
 def test_each_map_shows_its_own_views_spot_and_not_the_others(fusion_point):
-    maps = view_heatmaps(brightness_detector(fusion_point), spotted_pair())
+    maps = ViewHeatmaps(brightness_detector(fusion_point))(spotted_pair())
     for view, other in (VIEWS, VIEWS[::-1]):
         assert (maps[view].shape, maps[view].min(), maps[view].max()) == ((128, 64), 0, 1)
         assert distance_of_peak(maps[view], SPOTS[view]) < 8
@@ -49,28 +49,28 @@ def test_each_map_shows_its_own_views_spot_and_not_the_others(fusion_point):
 def test_a_missing_view_has_no_map(fusion_point):
     network, image = brightness_detector(fusion_point), spotted_pair()
     image[0] = 0
-    maps = view_heatmaps(network, image)
+    maps = ViewHeatmaps(network)(image)
     assert list(maps) == ["MLO"]
     assert distance_of_peak(maps["MLO"], SPOTS["MLO"]) < 8
-    assert view_heatmaps(network, 0 * image) == {}
+    assert ViewHeatmaps(network)(0 * image) == {}
 
 
 def test_evidence_that_both_classes_share_leaves_the_map_empty():
     network = brightness_detector("middle")
     network.classifier.weight.fill_(1)
-    assert not view_heatmaps(network, spotted_pair())["CC"].any()
+    assert not ViewHeatmaps(network)(spotted_pair())["CC"].any()
 
 
 def test_it_works_during_inference_and_leaves_the_network_as_it_was():
     network = MultiViewFusionNet().train()
     with torch.inference_mode():
-        maps = view_heatmaps(network, MetaTensor(spotted_pair()))
-    assert maps["CC"] == pytest.approx(view_heatmaps(network, spotted_pair())["CC"])
+        maps = ViewHeatmaps(network)(MetaTensor(spotted_pair()))
+    assert maps["CC"] == pytest.approx(ViewHeatmaps(network)(spotted_pair())["CC"])
     assert network.training
     assert all(parameter.requires_grad and parameter.grad is None for parameter in network.parameters())
     assert not any(module._forward_hooks or module._forward_pre_hooks for module in network.modules())
     with pytest.raises(ValueError, match=r"got \[1, 2, 128, 64\]"):
-        view_heatmaps(network, spotted_pair()[None])
+        ViewHeatmaps(network)(spotted_pair()[None])
 
 
 def phantom_breasts(folder, patients, seed):
@@ -108,7 +108,7 @@ def test_a_trained_networks_peak_lies_on_the_lesion_of_unseen_phantoms(tmp_path,
     network = trained(fusion_point, list(phantom_breasts(tmp_path / "training", 100, seed=0)))
     hits = {"L": [], "R": []}
     for row, prepared, image, lesions in phantom_breasts(tmp_path / "test", 50, seed=2):
-        for view, heat in view_heatmaps(network, image).items() if lesions else ():
+        for view, heat in ViewHeatmaps(network)(image).items() if lesions else ():
             place, radius = (int(lesions[view]["row"]), int(lesions[view]["column"])), int(lesions[view]["radius"])
             hits[row["laterality"]].append(distance_of_peak(prepared[view].placement.restore(heat), place) <= radius)
     print(fusion_point, {side: f"{sum(found)}/{len(found)}" for side, found in hits.items()})

@@ -7,7 +7,7 @@ import pytest
 
 from monai_mvfusion.cohort.index import build_datalist
 from monai_mvfusion.cohort.phantoms import write_phantoms
-from monai_mvfusion.evaluation.heatmaps import view_heatmaps
+from monai_mvfusion.evaluation.heatmaps import ViewHeatmaps
 from monai_mvfusion.imaging import prepare_view
 from monai_mvfusion.transforms import LoadViewPaird
 from monai_mvfusion.workflows import ablate, crossval, evaluate, open_model, train
@@ -30,10 +30,10 @@ def test_the_demo_learns_and_its_heatmaps_peak_on_the_lesion(tmp_path):
         str(tmp_path / "new" / "images" / row["path"]): row for row in read_rows(tmp_path / "new" / "lesions.csv")
     }
     with open_model(tmp_path / "run") as model:
-        network, size = model.network(), model.settings.preprocessing.image_size
+        heatmaps, size = ViewHeatmaps(model.network()), model.settings.preprocessing.image_size
     hits = {"L": [], "R": []}
     for breast in (breast for breast in breasts if breast["label"]):
-        for view, heat in view_heatmaps(network, LoadViewPaird(size)(breast)["image"].as_tensor()).items():
+        for view, heat in heatmaps(LoadViewPaird(size)(breast)["image"].as_tensor()).items():
             restored, lesion = prepare_view(breast[view], size).placement.restore(heat), lesions[breast[view]]
             row, column = np.unravel_index(restored.argmax(), restored.shape)
             distance = np.hypot(row - int(lesion["row"]), column - int(lesion["column"]))

@@ -1,6 +1,7 @@
 import json
 import logging
 import shutil
+from copy import deepcopy
 
 import numpy as np
 import pydicom
@@ -13,6 +14,7 @@ from monai_mvfusion import LoadViewPaird
 from monai_mvfusion.cohort.datalist import DataList, load_datalist
 from monai_mvfusion.cohort.phantoms import write_phantoms
 from monai_mvfusion.errors import InputError
+from monai_mvfusion.evaluation import heatmaps
 from monai_mvfusion.workflows import Predictor, evaluate, init, predict, quantization, quantize, runtime
 from monai_mvfusion.workflows.explanations import breast_name
 from tests.support import probabilities, read_rows
@@ -182,3 +184,13 @@ def test_a_reused_folder_never_mixes_two_results(trained_run, tmp_path):
 def test_a_list_whose_images_have_all_moved_is_an_error(trained_run, phantoms, tmp_path):
     with pytest.raises(InputError, match=r"(?s)120 files .* --dataset_dir"):
         predict(trained_run, phantoms / "list.json", out=tmp_path / "out", dataset_dir=tmp_path)
+
+
+def test_heatmaps_of_many_breasts_share_one_copy_of_the_network(trained_run, phantoms, tmp_path, monkeypatch):
+    """A hooked copy is not freed, so one for each breast would fill the memory."""
+    copies = []
+    monkeypatch.setattr(heatmaps, "deepcopy", lambda network: copies.append(network) or deepcopy(network))
+    with Predictor(trained_run) as predictor:
+        for breast in predictor.score(load_datalist(phantoms / "list.json").resolved()[:3]):
+            assert len(predictor.explain(breast, tmp_path)) == 2
+    assert len(copies) == 1
