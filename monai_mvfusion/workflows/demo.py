@@ -16,7 +16,7 @@ def demo(out: StrPath = "mvfusion-demo", **ids: object) -> Path:
     """Return the path of the report. `ids` are train.json's."""
     out = Path(out).absolute()
     logger.info("1/4 Making and indexing phantom studies")
-    datalist = phantom_datalist(out / "phantoms", patients=100)
+    datalist = phantom_datalist(out / "phantoms")
     datalist.save(out / "phantoms.json")
     logger.info(summarise(datalist))
 

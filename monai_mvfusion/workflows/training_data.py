@@ -21,7 +21,7 @@ from monai_mvfusion.workflows.settings import Preprocessing
 
 logger = logging.getLogger(__name__)
 
-DEMO_PATIENTS = 40
+DEMO_PATIENTS = 100
 LISTED = 20
 
 
@@ -106,8 +106,8 @@ def first_difference(stored: DataList, wanted: DataList) -> str | None:
     return None
 
 
-def phantom_datalist(folder: Path, *, patients: int = DEMO_PATIENTS) -> DataList:
-    labels = write_phantoms(folder, patients=patients)
+def phantom_datalist(folder: Path) -> DataList:
+    labels = write_phantoms(folder, patients=DEMO_PATIENTS)
     return build_datalist(folder / "images", labels=labels)
 
 
