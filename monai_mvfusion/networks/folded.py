@@ -37,7 +37,7 @@ class FoldedConv(nn.Module):
         self.dtype, self.relu = dtype, relu
         self.weight = _round(fused.weight.detach(), dtype).contiguous(memory_format=torch.channels_last)
         self.bias = fused.bias.detach()
-        self.on_onednn = self.weight.is_cpu and torch.backends.mkldnn.is_available() and dtype != torch.float16
+        self.on_onednn = self.weight.is_cpu and _onednn_runs(dtype)
         self._packed: dict[torch.Size, torch.Tensor] = {}
 
     def forward(self, features: torch.Tensor, skip: torch.Tensor | None = None) -> torch.Tensor:
@@ -78,6 +78,12 @@ class FoldedBlock(nn.Module):
         for step in self.inner:
             features = step(features)
         return self.last(features, skip)
+
+
+def _onednn_runs(dtype: torch.dtype) -> bool:
+    if not torch.backends.mkldnn.is_available():
+        return False
+    return dtype == torch.float32 or (dtype == torch.bfloat16 and torch.ops.mkldnn._is_mkldnn_bf16_supported())
 
 
 def _round(weight: torch.Tensor, dtype: torch.dtype) -> torch.Tensor:
