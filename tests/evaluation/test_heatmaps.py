@@ -106,9 +106,9 @@ def trained(fusion_point, breasts):
 @pytest.mark.parametrize("fusion_point", FUSION_POINTS)
 def test_a_trained_networks_peak_lies_on_the_lesion_of_unseen_phantoms(tmp_path, fusion_point):
     network = trained(fusion_point, list(phantom_breasts(tmp_path / "training", 100, seed=0)))
-    hits = {"L": [], "R": []}
+    heatmaps, hits = ViewHeatmaps(network), {"L": [], "R": []}
     for row, prepared, image, lesions in phantom_breasts(tmp_path / "test", 50, seed=2):
-        for view, heat in ViewHeatmaps(network)(image).items() if lesions else ():
+        for view, heat in heatmaps(image).items() if lesions else ():
             place, radius = (int(lesions[view]["row"]), int(lesions[view]["column"])), int(lesions[view]["radius"])
             hits[row["laterality"]].append(distance_of_peak(prepared[view].placement.restore(heat), place) <= radius)
     print(fusion_point, {side: f"{sum(found)}/{len(found)}" for side, found in hits.items()})

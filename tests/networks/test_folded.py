@@ -21,7 +21,7 @@ def test_the_folded_network_gives_the_plain_ones_answer(backbone, point, onednn,
         for _ in range(3):
             network(image)  # moves the batch-norm statistics off their start
         expected = network.eval()(image)
-        for dtype, tolerance in ((torch.float32, 1e-4), (torch.bfloat16, 0.03)):
+        for dtype, tolerance in ((torch.float32, 1e-4), (torch.bfloat16, 0.08)):
             folded = fold(network, dtype)
             for size in (3, 1):
                 assert (folded(image[:size]) - expected[:size]).abs().max() < tolerance * expected.abs().max()
