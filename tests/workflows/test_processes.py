@@ -74,10 +74,12 @@ def test_ten_kills_end_in_the_weights_of_an_unbroken_run(phantoms, tmp_path):
     finish(whole)
 
     rng, output = random.Random(0), ""
-    for _ in range(10):
+    for kill in range(10):
         process = training("broken")
         output += read_until(process, "Training on")
-        time.sleep(rng.uniform(0, 2.2) * epoch_seconds)
+        if kill % 2:  # so that the run advances however the machine's load changes
+            output += read_until(process, "/20: loss")
+        time.sleep(rng.uniform(0, 1.1) * epoch_seconds)
         process.kill()
         output += process.stdout.read()
         assert process.wait() == -signal.SIGKILL
