@@ -14,7 +14,6 @@ from monai_mvfusion.files import StrPath, write_bytes
 from monai_mvfusion.networks.int8_stem import with_int8_stem
 from monai_mvfusion.training.progress import progress_bar
 from monai_mvfusion.transforms import LoadViewPaird
-from monai_mvfusion.workflows.archive import sha256
 from monai_mvfusion.workflows.formats import as_onnx
 from monai_mvfusion.workflows.int8 import Int8Network, onnxruntime
 from monai_mvfusion.workflows.layout import CHECKSUMS
@@ -47,10 +46,10 @@ def quantize(
         )
         sample = data.training[:: -(-len(data.training) // CALIBRATION_BREASTS)]
         require_files(sample + data.validation)
-        quantised = _quantised(predictor.model, sample)
+        network = predictor.evaluator.network
+        quantised = _quantised(predictor.model, sample, network.weights_digest)
 
         plain = _probabilities(predictor, data.validation)
-        network = predictor.evaluator.network
         network.runner = Streams(Int8Network(quantised, cores=network.hardware.cores), cores=network.hardware.cores)
         fast = _probabilities(predictor, data.validation)
 
@@ -75,7 +74,7 @@ def _is_not_advice(record: logging.LogRecord) -> bool:
     return "pre-processing before quantization" not in str(record.msg)
 
 
-def _quantised(model: Model, sample: list[Item]) -> bytes:
+def _quantised(model: Model, sample: list[Item], weights_digest: str) -> bytes:
     import onnx
     from onnxruntime import quantization
 
@@ -97,5 +96,5 @@ def _quantised(model: Model, sample: list[Item]) -> bytes:
             nodes_to_exclude=["/classifier/Add"],
         )
         quantised = onnx.load(path)
-    onnx.helper.set_model_props(quantised, {"weights": sha256(model.folder.weights)})
+    onnx.helper.set_model_props(quantised, {"weights": weights_digest})
     return quantised.SerializeToString()
