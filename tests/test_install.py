@@ -1,6 +1,7 @@
 """The two ways to install without a checkout, each in a clean environment."""
 
 import os
+import shlex
 import subprocess
 import sys
 from pathlib import Path
@@ -38,4 +39,5 @@ def test_an_installed_package_runs_the_demo_and_has_its_bundle(source, tmp_path)
         file.name for file in shipped.iterdir()
     }
     refusal = subprocess.run([mvfusion, "quantize", "mvfusion-demo/run"], cwd=folder, capture_output=True, text=True)
-    assert 'pip install ".[int8]"' in refusal.stderr
+    run(python, "-m", *shlex.split(refusal.stderr.partition("Install it with: ")[2]))
+    run(python, "-c", "from monai_mvfusion.workflows.int8 import onnxruntime; onnxruntime()")

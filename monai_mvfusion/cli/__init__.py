@@ -3,13 +3,19 @@
 import argparse
 import shlex
 import sys
+import textwrap
 from collections.abc import Sequence
 from pkgutil import resolve_name
 from typing import Any, NoReturn
 
 from monai_mvfusion import __version__, console
-from monai_mvfusion.cli.commands import ARCHIVE_OPTIONS, ARGUMENTS, COMMANDS
-from monai_mvfusion.errors import InputError, suggest
+from monai_mvfusion.cli.commands import ARCHIVE_OPTIONS, COMMANDS, Command
+from monai_mvfusion.configs import CONFIGS, options_of
+from monai_mvfusion.errors import InputError, flag, suggest
+from monai_mvfusion.files import read_json
+from monai_mvfusion.integrations.deploy.host import load_cuda_runtime
+
+_SET_BY_ARGUMENTS = {"bundle_root", "datalist", "output_dir"}
 
 
 class _Parser(argparse.ArgumentParser):
@@ -21,6 +27,7 @@ def main(argv: Sequence[str] | None = None) -> None:
     console.set_up()
     name, options = parse(sys.argv[1:] if argv is None else argv)
     command = COMMANDS[name]
+    load_cuda_runtime()
     result = resolve_name(f"monai_mvfusion.{command.function}")(**options)
     if command.next_step and console.is_first_process():
         shown = {key: shlex.quote(str(value)) for key, value in (options | {"result": result}).items()}
@@ -40,7 +47,7 @@ def parse(argv: Sequence[str]) -> tuple[str, dict[str, Any]]:
         archive = [option[2:].replace("-", "_") for option in ARCHIVE_OPTIONS]
         options["index_options"] = {key: options.pop(key) for key in archive if key in options}
     if rest and not COMMANDS[name].config:
-        valid = [word.rstrip("?") for word in COMMANDS[name].arguments.split() if word.startswith("--")]
+        valid = [word for word in COMMANDS[name].names if word.startswith("--")]
         raise InputError(f"{name} does not take {rest[0]}. {suggest(rest[0], [*valid, '--help'])}")
     return name, options | _config_ids(rest)
 
@@ -54,19 +61,28 @@ def _parser() -> argparse.ArgumentParser:
     parser.add_argument("--version", action="version", version=__version__)
     commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
     for name, command in COMMANDS.items():
-        further = f"Any ID of {command.config} is an option too: --ID VALUE.\n\n" if command.config else ""
         subparser = commands.add_parser(
             name,
             help=command.summary,
             description=command.summary,
-            epilog=f"{further}Example:\n  mvfusion {name} {command.example}",
+            epilog=f"{_list_settings(command)}Example:\n  mvfusion {name} {command.example}",
             formatter_class=argparse.RawDescriptionHelpFormatter,
             argument_default=argparse.SUPPRESS,
             allow_abbrev=False,
         )
-        for argument in command.arguments.split():
-            subparser.add_argument(argument.rstrip("?"), **ARGUMENTS[argument])
+        for argument, keywords in command.names.items():
+            subparser.add_argument(argument, **keywords)
     return parser
+
+
+def _list_settings(command: Command) -> str:
+    if not command.config:
+        return ""
+    ids = options_of(read_json(CONFIGS / command.config))
+    usable = (flag(name) for name in ids if name not in (*_SET_BY_ARGUMENTS, *command.refuses.split()))
+    names = ", ".join(name for name in usable if name not in command.names)
+    lines = textwrap.wrap(names, 78, initial_indent="  ", subsequent_indent="  ", break_on_hyphens=False)
+    return "\n".join([f"settings of {command.config}, each followed by its value:", *lines, "\n"])
 
 
 def _hyphenated(word: str) -> str:
@@ -89,8 +105,8 @@ def _config_ids(words: list[str]) -> dict[str, Any]:
             current.append(word)
         else:
             raise InputError(f"{word!r} is one argument too many. Put quotes around a path with spaces.")
-    if taken := values.keys() & {"bundle_root", "datalist", "output_dir"}:
-        raise InputError(f"--{taken.pop()} belongs to `python -m monai.bundle`. Here the arguments and --out set it.")
+    if taken := values.keys() & _SET_BY_ARGUMENTS:
+        raise InputError(f"{flag(taken.pop())} is for `python -m monai.bundle`. Here the arguments and --out set it.")
 
     def read(name: str, text: str) -> Any:
         return None if text.lower() in ("none", "null") else text if name == "pretrained" else DefaultParseValue(text)

@@ -6,7 +6,7 @@ from typing import Any
 FLAG: dict[str, Any] = {"action": "store_true"}
 ARCHIVE_OPTIONS: dict[str, dict[str, Any]] = {
     "--labels": {"metavar": "TABLE", "help": "a CSV or xlsx table"},
-    "--dataset": {"help": "vindr, cmmd, cbis-ddsm or rsna"},
+    "--dataset": {"help": "the name of a public data set, such as vindr, cmmd, cbis-ddsm or rsna"},
     "--columns": {"metavar": "ROLE=NAME", "help": "as in patient=MRN,label=Pathology"},
     "--label-map": {"metavar": "VALUE=LABEL", "help": "as in 1=skip,2=0,3=skip,4=1,5=1"},
     "--sheet": {"help": "the workbook's sheet"},
@@ -19,14 +19,16 @@ ARCHIVE_OPTIONS: dict[str, dict[str, Any]] = {
     "--prefer-table": FLAG | {"help": "where a row and a header disagree, the row is right"},
     "--ignore-leading-zeros": FLAG | {"help": "match 123 in the table to 00123 in a header"},
 }
+# A mark after a name tells two forms of one argument apart.
 ARGUMENTS: dict[str, dict[str, Any]] = ARCHIVE_OPTIONS | {
-    "folder": {"metavar": "DIR"},
-    "datalist": {"metavar": "LIST.json"},
+    "folder": {"metavar": "DIR", "help": "the images, at any depth"},
+    "folder!": {"metavar": "DIR", "help": "a new or empty folder"},
+    "datalist": {"metavar": "LIST.json", "help": "a data list from `mvfusion index`"},
     "datalist?": {"metavar": "LIST.json", "nargs": "?", "help": "the run's own list by default"},
     "datalists": {"metavar": "LIST.json", "nargs": "+", "help": "one for each site"},
     "sites": {"metavar": "SITE", "nargs": "+", "help": "the names of the NVFlare clients"},
     "model": {"metavar": "MODEL", "help": "a run or an exported zip"},
-    "source": {"metavar": "DIR|LIST.json"},
+    "source": {"metavar": "DIR|LIST.json", "help": "a folder of images, or a data list"},
     "--out": {"required": True, "help": "where to write"},
     "--out?": {"default": "mvfusion-demo", "help": "where to write: mvfusion-demo by default"},
     "--preset": {"help": "default, or paper for the paper's recipe"},
@@ -59,6 +61,11 @@ class Command:
     example: str
     next_step: str = ""
     config: str = ""  # the config whose IDs are further options
+    refuses: str = ""  # those of its IDs that make no sense here
+
+    @property
+    def names(self) -> dict[str, dict[str, Any]]:
+        return {word.rstrip("?!"): ARGUMENTS[word] for word in self.arguments.split()}
 
 
 COMMANDS = {
@@ -71,11 +78,11 @@ COMMANDS = {
         "train.json",
     ),
     "init": Command(
-        "workflows.configs:init",
-        "folder",
+        "configs:init",
+        "folder!",
         "Make a fresh copy of the bundle.",
         "my-bundle",
-        "in its configs folder, run python -m monai.bundle run training --config_file train.json",
+        "cd {folder}/configs && python -m monai.bundle run training --config_file train.json",
     ),
     "index": Command(
         "cli.files:index",
@@ -88,7 +95,7 @@ COMMANDS = {
         "datalist --out --preset --dataset-dir",
         "Draw what the network will see, with doubtful breasts first.",
         "list.json --out preview",
-        "look at the sheets, then train or predict with {datalist}",
+        "look at the sheets, then mvfusion train {datalist} --out run",
         "train.json",
     ),
     "train": Command(
@@ -104,7 +111,7 @@ COMMANDS = {
         "model datalist? --out --section --dataset-dir --int8 --trust",
         "Score unseen, labelled breasts, and write metrics and a report.",
         "run --out evaluation",
-        "open report.html, then mvfusion predict {model} DIR --out predictions",
+        "open {out}/report.html, then mvfusion predict {model} DIR --out predictions",
         "evaluate.json",
     ),
     "predict": Command(
@@ -120,16 +127,18 @@ COMMANDS = {
         "datalist --out --folds --preset --overwrite --dataset-dir",
         "Cross-validate over all labelled breasts.",
         "list.json --out crossval --folds 5",
-        "open report.html, then mvfusion train {datalist} --out run",
+        "open {out}/report.html, then mvfusion train {datalist} --out run",
         "train.json",
+        "start_from trust match_ids",
     ),
     "ablate": Command(
         "workflows:ablate",
         "datalist --out --table --seeds --preset --overwrite --dataset-dir",
         "Repeat one of the paper's two ablation tables.",
         "list.json --out table1 --table fusion --seeds 3 --preset paper",
-        "read ablation.md",
+        "read {out}/ablation.md",
         "train.json",
+        "start_from trust match_ids",
     ),
     "federate": Command(
         "integrations.flare:federate",
@@ -138,14 +147,16 @@ COMMANDS = {
         "north.json south.json --out run --rounds 20",
         "mvfusion evaluate {out} LIST.json --out evaluation",
         "train.json",
+        "start_from trust match_ids dataset_dir",
     ),
     "federate-job": Command(
         "integrations.flare:write_job",
         "sites --out --rounds --preset --sensitivity",
         "Write the job for an NVFlare deployment, in which each site names its own list.",
         "north south --out job --rounds 20",
-        "have each site write its local/mvfusion.json, then submit {out} to NVFlare",
+        "have each site write its local/mvfusion.json, then nvflare job submit -j {out}",
         "train.json",
+        "start_from trust match_ids dataset_dir overwrite device precision",
     ),
     "calibrate": Command(
         "workflows:calibrate",
@@ -181,6 +192,7 @@ COMMANDS = {
         "model folder --out --port --patient-key --study-key --trust",
         "Serve a folder of studies through MONAI Label, to this machine only.",
         "model.zip studies --out labelling",
+        "mvfusion index {folder} --labels {out}/labels.csv --out list.json",
     ),
     "deploy": Command(
         "integrations.deploy:deploy",

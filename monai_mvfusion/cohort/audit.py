@@ -3,13 +3,12 @@
 from collections import defaultdict
 from collections.abc import Sequence
 
-from tqdm import tqdm
-
 from monai_mvfusion.cohort.datalist import Item, describe
 from monai_mvfusion.cohort.pairing import Breast
 from monai_mvfusion.errors import ImageError
 from monai_mvfusion.imaging import Header, ImageFacts, ViewCache
 from monai_mvfusion.parallel import thread_map
+from monai_mvfusion.progress import progress_bar
 
 
 def audit_breasts(breasts: Sequence[tuple[Breast, Item]]) -> None:
@@ -36,9 +35,9 @@ def audit_breasts(breasts: Sequence[tuple[Breast, Item]]) -> None:
             for doubt in facts[header].doubts:
                 add_flag(item, f"{doubt}: {view}")
 
-    done = thread_map(inspect, breasts, ahead=64)
-    for _ in tqdm(done, total=len(breasts), desc="Checking images", unit="breast", disable=None, leave=False):
-        pass
+    with progress_bar("Checking images", total=len(breasts), unit="breast") as progress:
+        for _ in thread_map(inspect, breasts, ahead=64):
+            progress.update()
     _flag_copies([item for _, item in breasts])
 
 

@@ -14,6 +14,7 @@ FORMAT = 1
 SPLIT_SECTIONS = ("training", "validation", "test")
 SECTIONS = (*SPLIT_SECTIONS, "unlabelled")
 VIEWS = ("CC", "MLO")
+CLASS_NAMES = ("benign", "suspicious")
 
 Item = dict[str, Any]
 

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from monai_mvfusion.cohort.rows import Row
-from monai_mvfusion.errors import InputError, suggest
+from monai_mvfusion.errors import InputError, check_choice
 from monai_mvfusion.imaging import Header
 from monai_mvfusion.imaging.cbis import LESION_FILE, read_cbis_name
 
@@ -116,6 +116,5 @@ DATASETS = {
 def get_dataset(name: str | None) -> PublicSet:
     if name is None:
         return PublicSet()
-    if (dataset := DATASETS.get(str(name).lower())) is None:
-        raise InputError(f"--dataset cannot be {name!r}. {suggest(name, DATASETS)}")
-    return dataset
+    check_choice("--dataset", name := str(name).lower(), DATASETS)
+    return DATASETS[name]

@@ -17,13 +17,14 @@ from monai_mvfusion.cohort.matching import FileFinder, NamedFile, fill_headers
 from monai_mvfusion.cohort.pairing import Breast, breast_key, pair_headers, why_no_view
 from monai_mvfusion.cohort.phantoms import MANUFACTURER
 from monai_mvfusion.cohort.rows import Row, read_rows
-from monai_mvfusion.cohort.rules import NO_COLUMN, Rules, switch
+from monai_mvfusion.cohort.rules import NO_COLUMN, Rules
 from monai_mvfusion.cohort.scan import Skipped, list_files, read_headers, under
 from monai_mvfusion.cohort.sections import assign_sections, parse_shares
 from monai_mvfusion.cohort.summary import commonest, summarise
 from monai_mvfusion.errors import InputError
 from monai_mvfusion.files import StrPath
 from monai_mvfusion.imaging import Header
+from monai_mvfusion.validation import checked
 
 __all__ = ["build_datalist", "find_breasts", "summarise"]
 
@@ -54,7 +55,7 @@ def build_datalist(
     Example:
         build_datalist("export", labels="biopsies.xlsx", columns="patient=MRN").save("list.json")
     """
-    shares, audit = parse_shares(split), switch("audit", audit)
+    shares, audit = parse_shares(split), checked(bool, audit, name="audit")
     cohort = _gather(folder, labels, dataset, options, for_split=True)
     if not any("label" in item for item in cohort.items):
         logger.warning(

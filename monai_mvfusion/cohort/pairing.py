@@ -1,12 +1,12 @@
 """Headers to breasts: one CC and one MLO of the same patient, study, side and kind."""
 
-import hashlib
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 
 from monai_mvfusion.cohort.datalist import VIEWS
 from monai_mvfusion.cohort.scan import Skipped
+from monai_mvfusion.files import sha256
 from monai_mvfusion.imaging import Header
 
 
@@ -100,15 +100,14 @@ def kind(header: Header) -> tuple[bool, bool]:
     return header.synthetic, header.implant_displaced
 
 
-def content(header: Header) -> bytes:
+def content(header: Header) -> str:
     """A hash of the file, to tell apart images whose headers say the same."""
     if header.refused:
-        return b""
+        return ""
     try:
-        with header.path.open("rb") as stream:
-            return hashlib.file_digest(stream, "sha256").digest()
+        return sha256(header.path)
     except OSError:
-        return b""  # It sorts below any readable file, and decoding reports the cause.
+        return ""  # It sorts below any readable file, and decoding reports the cause.
 
 
 _KIND_NAMES = {

@@ -5,7 +5,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field, fields
 from typing import Any, Self
 
-from monai_mvfusion.errors import InputError, suggest
+from monai_mvfusion.errors import InputError, check_option, flag, suggest
+from monai_mvfusion.validation import checked
 
 ROLES = ("patient", "study", "accession", "date", "laterality", "label", "path", "view", "split")
 NO_COLUMN = "none"
@@ -55,8 +56,7 @@ class Rules:
         known = {each.name: each.type for each in fields(cls)}
         values = dict(defaults)
         for name, value in options.items():
-            if name not in known:
-                raise InputError(f"There is no option {flag(name)}. {suggest(flag(name), map(flag, known))}")
+            check_option(name, known)
             if value is None:
                 continue
             if name == "columns":
@@ -64,7 +64,7 @@ class Rules:
             elif name == "label_map":
                 values[name] = _pairs(name, value, "2=0,4=1,3=skip")
             elif known[name] is bool:
-                values[name] = switch(name, value)
+                values[name] = checked(bool, value, name=name)
             else:
                 values[name] = _choice(name, str(value).strip()) if name in _CHOICES else str(value)
         source, _, column = values.get("patient_key", "").partition(":")
@@ -75,17 +75,6 @@ class Rules:
     @property
     def patients_from_table(self) -> bool:
         return (self.patient_key or "").startswith("column:")
-
-
-def flag(name: str) -> str:
-    return "--" + name.replace("_", "-")
-
-
-def switch(name: str, value: object) -> bool:
-    # Any text is true to Python, "false" included.
-    if str(value).lower() not in ("true", "false"):
-        raise InputError(f"{flag(name)} is on or off (True or False); got {value!r}.")
-    return str(value).lower() == "true"
 
 
 def _choice(name: str, value: str) -> str:

@@ -6,11 +6,11 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from joblib import Parallel, delayed
-from tqdm import tqdm
 
 from monai_mvfusion.errors import ImageError, InputError
 from monai_mvfusion.imaging import Header, read_header
 from monai_mvfusion.parallel import usable_cores
+from monai_mvfusion.progress import progress_bar
 
 Skipped = dict[Path, str]
 """Files that are left out, each with its reason."""
@@ -67,7 +67,7 @@ def read_headers(files: Sequence[Path]) -> tuple[list[Header], Skipped]:
     workers = min(usable_cores(), 1 + len(files) // _FILES_PER_TASK) if len(files) >= _FILES_WORTH_PROCESSES else 1
     headers: list[Header] = []
     unreadable: Skipped = {}
-    with tqdm(total=len(files), desc="Reading headers", unit="file", disable=None, leave=False) as progress:
+    with progress_bar("Reading headers", total=len(files), unit="file") as progress:
         for found, failed in Parallel(workers, return_as="generator")(delayed(_read_some)(task) for task in tasks):
             headers += found
             unreadable |= failed

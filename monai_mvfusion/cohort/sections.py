@@ -6,13 +6,11 @@ import re
 from collections.abc import Sequence
 
 from monai_mvfusion.cohort.audit import add_flag
-from monai_mvfusion.cohort.datalist import SECTIONS, SPLIT_SECTIONS, Item, describe
+from monai_mvfusion.cohort.datalist import CLASS_NAMES, SECTIONS, SPLIT_SECTIONS, Item, describe
 from monai_mvfusion.cohort.splits import patient_groups, split_items
 from monai_mvfusion.errors import InputError
 
 logger = logging.getLogger(__name__)
-
-CLASS_NAMES = ("benign", "suspicious")
 
 
 def parse_shares(split: str | Sequence[float]) -> list[float]:

@@ -5,6 +5,10 @@ import os
 from collections import Counter, defaultdict, deque
 from collections.abc import Iterator, Sequence
 
+import numpy as np
+from scipy.sparse import coo_array
+from scipy.sparse.csgraph import connected_components
+
 from monai_mvfusion.cohort.datalist import SPLIT_SECTIONS, VIEWS, DataList, Item, describe
 from monai_mvfusion.errors import InputError
 
@@ -27,20 +31,11 @@ def check_no_leak(datalist: DataList) -> None:
 
 def patient_groups(items: Sequence[Item]) -> list[int]:
     """A number for each item, from 0 up. One patient, or patients who share an image, get one number."""
-    parent = list(range(len(items)))
-
-    def find(index: int) -> int:
-        while parent[index] != index:
-            parent[index] = parent[parent[index]]
-            index = parent[index]
-        return index
-
     first: dict[tuple[str, str], int] = {}
-    for index, item in enumerate(items):
-        for identity in identities(item):
-            parent[find(index)] = find(first.setdefault(identity, index))
-    numbers: dict[int, int] = {}
-    return [numbers.setdefault(find(index), len(numbers)) for index in range(len(items))]
+    links = [(index, first.setdefault(mark, index)) for index, item in enumerate(items) for mark in identities(item)]
+    ends = np.array(links, dtype=int).reshape(-1, 2).T
+    graph = coo_array((np.ones(len(links)), tuple(ends)), shape=(len(items), len(items)))
+    return connected_components(graph, directed=False)[1].tolist()
 
 
 def split_items(items: Sequence[Item], shares: Sequence[float], *, seed: int) -> list[list[Item]]:

@@ -43,6 +43,12 @@ def estimate(metric: str, draws: Draws, scores: Scores, *, difference: bool = Fa
     return result
 
 
+def as_text(result: Estimate) -> str:
+    if result["value"] is None:
+        return result["note"]
+    return f"{result['value']:.3f} ({result['low']:.3f} to {result['high']:.3f})"
+
+
 def _limiting_patients(metric: str, scores: Scores) -> tuple[int, str]:
     suspicious, benign = (scores.suspicious_patients, "suspicious"), (scores.benign_patients, "benign")
     if metric in ("brier", "calibration_error"):

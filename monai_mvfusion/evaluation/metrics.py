@@ -29,6 +29,11 @@ def judged_rows(rows: Iterable[Row]) -> list[Row]:
     return [row for row in rows if row.get("label") is not None and row.get("probability") is not None]
 
 
+def count_breasts(rows: Sequence[Row]) -> dict[str, int]:
+    patients, suspicious = len({row["patient"] for row in rows}), int(sum(row["label"] for row in rows))
+    return {"patients": patients, "breasts": len(rows), "benign": len(rows) - suspicious, "suspicious": suspicious}
+
+
 def score_rows(rows: Iterable[Row], *, seed: int = 0) -> dict[str, Any]:
     """The content of metrics.json. Decisions are each row's own `prediction`, so folds may differ in threshold."""
     rows = list(rows)
@@ -70,7 +75,7 @@ def _score(rows: Sequence[Row], seed: int) -> dict[str, Any]:
     scores = _scores(rows)
     (draws,) = resample([scores], seed=seed)
     return {
-        "counts": _counts(rows, scores),
+        "counts": count_breasts(rows),
         **{metric: estimate(metric, draws, scores) for metric in METRICS},
         "confusion": scores.confusion,
     }
@@ -90,7 +95,7 @@ def _score_single_views(rows: Sequence[Row], seed: int) -> dict[str, Any]:
     suffixes = {"both": "", "CC": "_CC", "MLO": "_MLO"}
     models = [_scores(rows, suffix) for suffix in suffixes.values()]
     draws = dict(zip(suffixes, resample(models, seed=seed), strict=True))
-    result: dict[str, Any] = {"counts": _counts(rows, models[0])}
+    result: dict[str, Any] = {"counts": count_breasts(rows)}
     for name, own in draws.items():
         result[name] = {metric: estimate(metric, own, models[0]) for metric in METRICS}
         if name != "both":
@@ -108,12 +113,6 @@ def _scores(rows: Sequence[Row], suffix: str = "") -> Scores:
             )
     columns = ("patient", "label", f"probability{suffix}", f"prediction{suffix}")
     return Scores(*([row[column] for row in rows] for column in columns))
-
-
-def _counts(rows: Sequence[Row], scores: Scores) -> dict[str, int]:
-    suspicious = int(sum(row["label"] for row in rows))
-    benign = len(rows) - suspicious
-    return {"patients": scores.patients, "breasts": len(rows), "benign": benign, "suspicious": suspicious}
 
 
 def _aligned(runs: Sequence[Sequence[Row]]) -> list[Scores]:

@@ -7,6 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
+from monai_mvfusion.extras import install_command
 from monai_mvfusion.imaging.grayscale import Grayscale
 from monai_mvfusion.imaging.header import Header, Opened, UnusableError, size_refusal
 
@@ -44,7 +45,7 @@ def _itk_shape(path: Path, name: str) -> Sequence[int]:
     try:
         import itk
     except ImportError as error:
-        raise UnusableError(f'reading {name} needs ITK; install it with: pip install ".[itk]"') from error
+        raise UnusableError(f"reading {name} needs ITK; install it with: {install_command('itk')}") from error
     reader = (itk.NrrdImageIO if name == "NRRD" else itk.MetaImageIO).New()
     if not reader.CanReadFile(str(path)):
         raise UnusableError(f"not an image: named like {name}, but with no {name} header")

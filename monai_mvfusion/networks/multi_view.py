@@ -1,12 +1,11 @@
 """The network of Truong et al., arXiv 2309.02197: a ResNet cut in two around a fusion block."""
 
 from collections import OrderedDict
-from collections.abc import Collection
 
 import torch
 from torch import nn
 
-from monai_mvfusion.errors import InputError, suggest
+from monai_mvfusion.errors import InputError, check_choice
 from monai_mvfusion.files import StrPath
 from monai_mvfusion.networks.backbones import BACKBONES, build_resnet, split_into_stages
 from monai_mvfusion.networks.fusion import AGGREGATIONS, SKIPS, FusionBlock
@@ -52,12 +51,12 @@ class MultiViewFusionNet(nn.Module):
         skip_gain: float = 0.1,
     ) -> None:
         super().__init__()
-        _check_option("backbone", backbone, BACKBONES)
-        _check_option("fusion_point", fusion_point, FUSION_POINTS)
-        _check_option("aggregation", aggregation, AGGREGATIONS)
-        _check_option("skip", skip, SKIPS)
-        _check_option("examined_view", examined_view, ("CC", "MLO"))
-        _check_option("pooling", pooling, POOLINGS)
+        check_choice("backbone", backbone, BACKBONES)
+        check_choice("fusion_point", fusion_point, FUSION_POINTS)
+        check_choice("aggregation", aggregation, AGGREGATIONS)
+        check_choice("skip", skip, SKIPS)
+        check_choice("examined_view", examined_view, ("CC", "MLO"))
+        check_choice("pooling", pooling, POOLINGS)
         if skip_gain <= 0:
             raise InputError(f"skip_gain must be above 0, or the fusion block never learns; got {skip_gain}.")
 
@@ -89,8 +88,3 @@ class MultiViewFusionNet(nn.Module):
         cc, mlo = features.permute(0, 2, 3, 1).unflatten(0, (-1, 2)).unbind(1)
         fused = self.fusion(cc.permute(0, 3, 1, 2), mlo.permute(0, 3, 1, 2))
         return self.classifier(self.dropout(self.fine(fused).flatten(1)))
-
-
-def _check_option(name: str, value: str, valid: Collection[str]) -> None:
-    if value not in valid:
-        raise InputError(f"{name} cannot be {value!r}. {suggest(value, valid)}")

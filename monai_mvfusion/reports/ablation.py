@@ -9,9 +9,9 @@ from typing import Any
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from monai_mvfusion.errors import InputError, suggest
 from monai_mvfusion.evaluation.intervals import Estimate
 from monai_mvfusion.evaluation.metrics import METRICS, PAPER_METRICS, Row, paired_difference, score_seeds
+from monai_mvfusion.evaluation.paper_tables import PaperTable
 from monai_mvfusion.files import StrPath, atomic_path, write_text
 from monai_mvfusion.reports.charts import BLUE, GREY, ORANGE, style_axes
 from monai_mvfusion.reports.tables import write_csv
@@ -19,37 +19,6 @@ from monai_mvfusion.reports.tables import write_csv
 Variant = tuple[Mapping[str, str], Sequence[Sequence[Row]]]
 
 _DEMONSTRATION = "Demonstration on phantoms: these figures say nothing about real mammograms."
-
-
-@dataclass(frozen=True)
-class _Table:
-    title: str
-    varied: str
-    held: str
-    baseline: str
-    # The paper's gain in macro F1 over the baseline, by the varied and the held setting; None stands for any.
-    reported: Mapping[tuple[str, str | None], str]
-
-
-_TABLES = {
-    "fusion": _Table(
-        "Fusion point and aggregation (the paper's Table 1)",
-        varied="fusion_point",
-        held="aggregation",
-        baseline="pre",
-        reported={
-            ("middle", "average"): "VinDr-Mammo +5.29, CMMD +3",
-            ("middle", "concat"): "VinDr-Mammo +2.06, CMMD +2.03",
-        },
-    ),
-    "skip": _Table(
-        "Skip connections (the paper's Table 2)",
-        varied="skip",
-        held="backbone",
-        baseline="none",
-        reported={("examined", None): "from +1.35 to +2.12", ("both", None): "worse than no skip"},
-    ),
-}
 
 
 @dataclass(frozen=True)
@@ -61,11 +30,8 @@ class _Line:
     reported: str
 
 
-def write_ablation(out: StrPath, table: str, variants: Sequence[Variant], *, demo: bool) -> list[Path]:
+def write_ablation(out: StrPath, layout: PaperTable, variants: Sequence[Variant], *, demo: bool) -> list[Path]:
     """Write ablation.csv, .md and .png. A variant is its overrides, and its test rows for each seed."""
-    if table not in _TABLES:
-        raise InputError(f"table cannot be {table!r}. {suggest(table, _TABLES)}")
-    layout = _TABLES[table]
     lines = _compare(layout, variants)
     csv_path, markdown_path, plot_path = paths = [Path(out) / f"ablation.{kind}" for kind in ("csv", "md", "png")]
     records = [_record(line, demo) for line in lines]
@@ -76,14 +42,12 @@ def write_ablation(out: StrPath, table: str, variants: Sequence[Variant], *, dem
     return paths
 
 
-def _compare(layout: _Table, variants: Sequence[Variant]) -> list[_Line]:
+def _compare(layout: PaperTable, variants: Sequence[Variant]) -> list[_Line]:
     families: dict[str, dict[str, Sequence[Sequence[Row]]]] = {}
     for overrides, runs in variants:
         families.setdefault(overrides[layout.held], {})[overrides[layout.varied]] = runs
     lines = []
     for held, family in families.items():
-        if layout.baseline not in family:
-            raise InputError(f"{layout.held} {held!r} lacks its baseline, {layout.varied} {layout.baseline!r}.")
         for varied, runs in family.items():
             gains = {} if varied == layout.baseline else paired_difference(runs, family[layout.baseline])
             reported = layout.reported.get((varied, held)) or layout.reported.get((varied, None), "")
@@ -113,7 +77,7 @@ def _notes(lines: Sequence[_Line]) -> list[str]:
     return sorted({result["note"] for result in results if "note" in result})
 
 
-def _markdown(layout: _Table, lines: Sequence[_Line], demo: bool) -> str:
+def _markdown(layout: PaperTable, lines: Sequence[_Line], demo: bool) -> str:
     header = [layout.held, layout.varied, "Seeds"]
     for metric in PAPER_METRICS:
         header += [METRICS[metric], "SD over seeds", "Gain"]
@@ -146,7 +110,7 @@ def _points(result: Estimate, style: str) -> str:
     return f"{value} ({low} to {high}){mark}"
 
 
-def _plot(layout: _Table, lines: Sequence[_Line], demo: bool) -> Figure:
+def _plot(layout: PaperTable, lines: Sequence[_Line], demo: bool) -> Figure:
     figure = Figure(figsize=(14, 1.8 + 0.38 * len(lines)), layout="constrained")
     figure.suptitle("\n".join([layout.title] + [_DEMONSTRATION] * demo))
     figure.supxlabel("Dots: mean over seeds. Lines: 95% intervals over patients. Ticks: single seeds.", fontsize=9)

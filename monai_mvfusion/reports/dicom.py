@@ -14,6 +14,7 @@ from pydicom.uid import generate_uid
 from monai_mvfusion import __version__
 from monai_mvfusion.cohort.datalist import VIEWS
 from monai_mvfusion.errors import InputError
+from monai_mvfusion.extras import install_command
 from monai_mvfusion.files import StrPath, atomic_path
 from monai_mvfusion.reports.dicom_sources import as_evidence, derived_uid, inherit, read_source
 from monai_mvfusion.reports.overlays import with_note
@@ -21,7 +22,7 @@ from monai_mvfusion.reports.overlays import with_note
 try:
     import highdicom as hd
 except ModuleNotFoundError as error:
-    raise InputError('Writing DICOM results needs highdicom. Install it with: pip install ".[dicom]"') from error
+    raise InputError(f"Writing DICOM results needs highdicom. Install it with: {install_command('dicom')}") from error
 
 _PRODUCT = "monai-mvfusion"
 # A private scheme, because the standard's "Probability of cancer" would overstate a label such as BI-RADS 4.

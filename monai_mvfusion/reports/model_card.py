@@ -6,6 +6,7 @@ from typing import Any
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
+from monai_mvfusion.evaluation.intervals import as_text
 from monai_mvfusion.evaluation.metrics import METRICS
 
 
@@ -20,7 +21,7 @@ def model_card(
     cards = Environment(
         loader=PackageLoader(__package__), undefined=StrictUndefined, trim_blocks=True, keep_trailing_newline=True
     )
-    cards.filters |= {"estimate": _estimate, "text": _text}
+    cards.filters |= {"estimate": as_text, "text": _text}
     return cards.get_template("model_card.md").render(
         settings=settings,
         cohort=cohort,
@@ -29,13 +30,6 @@ def model_card(
         cautions=cautions,
         overlap_checked=overlap_checked,
     )
-
-
-def _estimate(estimate: Mapping[str, Any]) -> str:
-    if estimate["value"] is None:
-        return estimate["note"]
-    interval = "" if estimate["low"] is None else f" ({estimate['low']:.3f} to {estimate['high']:.3f})"
-    return f"{estimate['value']:.3f}{interval}"
 
 
 def _text(value: object) -> str:

@@ -9,20 +9,20 @@ from typing import NamedTuple
 import matplotlib
 import numpy as np
 from PIL import Image, ImageDraw, ImageFont
-from tqdm import tqdm
 
-from monai_mvfusion.cohort.datalist import SECTIONS, VIEWS, DataList, Item
+from monai_mvfusion.cohort.datalist import CLASS_NAMES, SECTIONS, VIEWS, DataList, Item
 from monai_mvfusion.errors import ImageError, InputError
 from monai_mvfusion.files import atomic_path
 from monai_mvfusion.imaging import DEFAULT_IMAGE_SIZE, ViewCache, check_image_size
 from monai_mvfusion.imaging.sampling import resize
 from monai_mvfusion.parallel import thread_map
+from monai_mvfusion.progress import progress_bar
 
 COLUMNS, ROWS = 6, 3
 VIEW_SIDE = 288
 LINE, CAPTION_LINES, GAP = 16, 6, 8
 PAPER, INK, ALERT = (40, 40, 44), (235, 235, 235), (255, 176, 60)
-LABEL_NAMES = {0: "benign", 1: "suspicious", None: "no label"}
+LABEL_NAMES = {0: CLASS_NAMES[0], 1: CLASS_NAMES[1], None: "no label"}
 _SHEET_NAME = re.compile(r"preview-\d{4,}\.png")
 
 
@@ -64,7 +64,7 @@ def write_preview(
     paths = [out / f"preview-{number:0{max(4, len(str(count)))}d}.png" for number in range(1, count + 1)]
     font = ImageFont.truetype(Path(matplotlib.get_data_path()) / "fonts" / "ttf" / "DejaVuSans.ttf", 12)
     tiles = thread_map(load, breasts, ahead=COLUMNS * ROWS)
-    with tqdm(total=len(breasts), desc="Drawing", unit="breast", disable=None, leave=False) as progress:
+    with progress_bar("Drawing", total=len(breasts), unit="breast") as progress:
         for number, path in enumerate(paths, 1):
             page = list(islice(tiles, COLUMNS * ROWS))
             title = f"Sheet {number} of {count}. Network input {size[0]} x {size[1]}. Patient data: not for sharing."

@@ -9,7 +9,7 @@ from typing import Any, Self
 import torch
 from monai.inferers import Inferer
 
-from monai_mvfusion.errors import InputError, suggest
+from monai_mvfusion.errors import InputError, check_choice
 from monai_mvfusion.parallel import usable_cores
 
 PRECISIONS = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}
@@ -25,8 +25,7 @@ class Hardware:
     @classmethod
     def choose(cls, device: str | torch.device = "auto", precision: str = "auto") -> Self:
         """The fastest choice for whatever is "auto". Also sets up this process's threads and allocator."""
-        if precision != "auto" and precision not in PRECISIONS:
-            raise InputError(f"precision cannot be {precision!r}. {suggest(precision, ['auto', *PRECISIONS])}")
+        check_choice("--precision", precision, ["auto", *PRECISIONS])
         chosen = _device(device)
         processes = int(os.environ.get("LOCAL_WORLD_SIZE", 1))
         if processes > 1 and chosen.type == "cuda" and chosen != best_device():
@@ -75,7 +74,7 @@ def _device(name: str | torch.device) -> torch.device:
         device = best_device() if name == "auto" else torch.device(name)
         torch.empty(0, device=device)
     except (RuntimeError, AssertionError, TypeError, ImportError) as error:
-        raise InputError(f"device {name!r} is not available here. Use auto, cpu or a GPU such as cuda:0.") from error
+        raise InputError(f"--device {name} is not available here. Use auto, cpu or a GPU such as cuda:0.") from error
     return device
 
 

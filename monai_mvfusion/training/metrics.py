@@ -34,7 +34,7 @@ class ValidationScores(Metric):
         return self._gathered
 
     def roc_auc(self) -> Metric:
-        return self._derive(lambda logits, labels: roc_auc_score(labels, logits[:, 1] - logits[:, 0]))
+        return self._derive(lambda logits, labels: roc_auc_score(labels, margins_of(logits)))
 
     def macro_f1(self) -> Metric:
         return self._derive(lambda logits, labels: f1_score(labels, logits.argmax(dim=1), average="macro"))
@@ -46,8 +46,13 @@ class ValidationScores(Metric):
         return MetricsLambda(lambda scores: float(function(*scores)), self)
 
 
+def margins_of(logits: torch.Tensor) -> torch.Tensor:
+    """The log-odds of the suspicious class."""
+    return logits[:, 1] - logits[:, 0]
+
+
 def diverged(what: str) -> InputError:
     return InputError(
         f"{what} is not a finite number, so training stopped before it could spoil a checkpoint. "
-        "Lower --learning_rate, and train again with --overwrite or in another folder."
+        "Lower --learning-rate, and train again with --overwrite or in another folder."
     )

@@ -1,13 +1,12 @@
 """Small handlers around each training epoch."""
 
 import math
-import sys
 
 import numpy as np
 import torch
 from ignite.engine import Engine, Events
-from tqdm import tqdm
 
+from monai_mvfusion.progress import progress_bar
 from monai_mvfusion.training import distributed
 from monai_mvfusion.training.metrics import diverged
 
@@ -63,10 +62,3 @@ class Progress:
     def _open(self, engine: Engine) -> None:
         title = self.title.format(epoch=engine.state.epoch, epochs=engine.state.max_epochs)
         self._bar = progress_bar(title, total=engine.state.epoch_length, unit="batch")
-
-
-def progress_bar(title: str, *, total: int | None, unit: str) -> tqdm:
-    """Redrawn in place on a terminal; in a log file, only for long work and twice a minute."""
-    pause = 0.2 if sys.stderr.isatty() else 30
-    quiet = distributed.rank() > 0
-    return tqdm(desc=title, total=total, unit=unit, leave=False, delay=pause, mininterval=pause, disable=quiet)

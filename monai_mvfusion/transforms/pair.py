@@ -9,7 +9,7 @@ from monai.data import MetaTensor
 from monai.transforms import MapTransform
 
 from monai_mvfusion.cohort.datalist import VIEWS
-from monai_mvfusion.errors import InputError, suggest
+from monai_mvfusion.errors import InputError, check_choice
 from monai_mvfusion.imaging import DEFAULT_IMAGE_SIZE, ViewCache, check_image_size, prepare_view, to_unit_range
 from monai_mvfusion.parallel import side_by_side
 
@@ -38,8 +38,7 @@ class LoadViewPaird(MapTransform):
         cache: Literal["off", "read", "write"] = "off",
     ) -> None:
         super().__init__(VIEWS)
-        if cache not in CACHE_MODES:
-            raise InputError(f"cache cannot be {cache!r}. {suggest(cache, CACHE_MODES)}")
+        check_choice("cache", cache, CACHE_MODES)
         self.image_size, self.crop, self.cache = check_image_size(image_size), crop, cache
         self._view_cache = None if cache == "off" else ViewCache()
 

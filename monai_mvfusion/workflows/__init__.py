@@ -1,7 +1,7 @@
 """Run, cross-validate, ablate and export a bundle."""
 
-from monai_mvfusion.workflows.commands import evaluate, predict, train
-from monai_mvfusion.workflows.configs import init
+from monai_mvfusion.configs import init
+from monai_mvfusion.workflows.commands import evaluate, predict, preview, train
 from monai_mvfusion.workflows.model import open_model
 from monai_mvfusion.workflows.predictor import Predictor
 from monai_mvfusion.workflows.quantization import quantize
@@ -22,6 +22,7 @@ __all__ = [
     "init",
     "open_model",
     "predict",
+    "preview",
     "quantize",
     "train",
     "verify",

@@ -1,13 +1,12 @@
 """Unpack a received bundle as untrusted data, and check it against its checksums."""
 
-import hashlib
 import zipfile
 import zlib
 from pathlib import Path, PureWindowsPath
 
+from monai_mvfusion import configs
 from monai_mvfusion.errors import InputError
-from monai_mvfusion.files import read_json
-from monai_mvfusion.workflows import configs
+from monai_mvfusion.files import read_json, sha256
 from monai_mvfusion.workflows.layout import CHECKSUMS
 
 MAX_BYTES = 2**30  # an exported ResNet-50 unpacks to about 0.3 GiB
@@ -63,8 +62,3 @@ def verify_checksums(root: Path, *, shown_as: object) -> None:
         file = root / name
         if not name.startswith("configs/") and (sha256(file) if file.is_file() else None) != listed["sha256"].get(name):
             raise InputError(f"{shown_as}: {name} does not match its checksum. It was changed or damaged after export.")
-
-
-def sha256(path: Path) -> str:
-    with path.open("rb") as stream:
-        return hashlib.file_digest(stream, "sha256").hexdigest()

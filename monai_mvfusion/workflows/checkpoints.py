@@ -9,15 +9,16 @@ from monai.engines import SupervisedEvaluator, SupervisedTrainer
 from torch.optim.lr_scheduler import LRScheduler
 from torch.utils.tensorboard import SummaryWriter
 
+from monai_mvfusion.configs import copy_bundle
 from monai_mvfusion.evaluation.calibration import choose_threshold, fit_calibration
-from monai_mvfusion.files import write_json, write_text
+from monai_mvfusion.files import write_json
 from monai_mvfusion.training import Hardware, ValidationScores, distributed
-from monai_mvfusion.transforms import LoadViewPaird
+from monai_mvfusion.training.metrics import margins_of
 from monai_mvfusion.workflows import precision
-from monai_mvfusion.workflows.configs import copy_bundle
 from monai_mvfusion.workflows.job import TrainingJob
 from monai_mvfusion.workflows.layout import mark_private
 from monai_mvfusion.workflows.model import Model, cautions, save_model, save_tensors
+from monai_mvfusion.workflows.selection import is_best_so_far, mark_finished, with_epoch
 from monai_mvfusion.workflows.settings import Settings
 
 logger = logging.getLogger(__name__)
@@ -32,9 +33,8 @@ def run_training(trainer: SupervisedTrainer, handlers: list[Any], summary_writer
 class Checkpoints:
     """After each epoch's validation, keep the model if it is the best so far, then the state to carry on from.
 
-    The best has the highest validation AUC and, among equals, the lowest validation loss. It is calibrated on the same
-    scores, so a run that was stopped is usable as it stands. latest.pt is written last: an epoch that was cut off
-    anywhere is repeated whole.
+    The best is calibrated at once, so a run that was stopped is usable as it stands. latest.pt is written last: an
+    epoch that was cut off anywhere is repeated whole.
     """
 
     def __init__(
@@ -70,10 +70,7 @@ class Checkpoints:
             if len(self.history) < job.settings.recipe.epochs:
                 trainer.run()
             if job.writes and self.best:
-                self.best = self.best.changed(
-                    outcome={"finished": True, "bf16_margin_error": self._bf16_error(self.best)}
-                )
-                write_text(job.folder.settings, self.best.model_dump_json(indent=1))
+                self.best = mark_finished(job.folder, self.best, bf16_margin_error=self._bf16_error(self.best))
                 self._summarise(self.best)
             return self.best
         finally:
@@ -109,8 +106,7 @@ class Checkpoints:
         row = {"epoch": epoch} | self.trainer.state.metrics | self.validator.state.metrics
         if self.best is None:
             self._replace_earlier_run()
-        outcome = self.best and self.best.outcome
-        if not outcome or (row["val_auc"], -row["val_loss"]) > (outcome.validation_auc, -outcome.validation_loss):
+        if is_best_so_far(row, self.best):
             self._keep_as_best(row)
         self.history.append(row)
         write_json(folder.history, self.history)
@@ -135,32 +131,21 @@ class Checkpoints:
 
     def _keep_as_best(self, row: dict[str, Any]) -> None:
         logits, labels = self.scores.compute()
-        margins = (logits[:, 1] - logits[:, 0]).numpy()
+        margins = margins_of(logits).numpy()
         calibration, settings = fit_calibration(margins, labels), self.job.settings
-        self.best = settings.changed(
-            threshold=choose_threshold(
-                calibration.probabilities(margins), labels, sensitivity=settings.recipe.sensitivity
-            ),
-            outcome={
-                "finished": False,
-                "best_epoch": row["epoch"],
-                "validation_auc": row["val_auc"],
-                "validation_loss": row["val_loss"],
-                "calibration_slope": calibration.slope,
-                "calibration_intercept": calibration.intercept,
-            },
-        )
+        probabilities = calibration.probabilities(margins)
+        threshold = choose_threshold(probabilities, labels, sensitivity=settings.recipe.sensitivity)
+        self.best = with_epoch(settings, row, calibration, threshold)
         save_model(self.job.folder, self.validator.network.state_dict(), calibration, self.best)
 
     def _bf16_error(self, best: Settings) -> float | None:
         if self.hardware.dtype != torch.bfloat16:
             return None
         job, device = self.job, self.hardware.device
-        load = LoadViewPaird(best.preprocessing.image_size, crop=best.preprocessing.crop, cache="read")
         sample = (job.data.validation + job.data.training)[: precision.SAMPLE]
         network = Model(job.folder, best, job.config_dir).network().to(device)
         return precision.measure_bf16_error(
-            network, (load(item)["image"].as_tensor().to(device) for item in sample), best.threshold
+            network, (best.preprocessing.load(item).to(device) for item in sample), best.threshold
         )
 
     def _summarise(self, best: Settings) -> None:

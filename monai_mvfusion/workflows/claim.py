@@ -1,16 +1,16 @@
 """Whether a training may start in a folder, carries on there, has already finished, or is refused."""
 
+from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import torch
-from filelock import FileLock, Timeout
 
 from monai_mvfusion.cohort.datalist import DataList, load_datalist
+from monai_mvfusion.configs import config_digests, edited_configs
 from monai_mvfusion.errors import InputError
-from monai_mvfusion.files import read_json, remove_partial_files
-from monai_mvfusion.workflows.configs import config_digests, edited_configs
+from monai_mvfusion.files import locked, read_json, remove_partial_files
 from monai_mvfusion.workflows.layout import RunFolder
 from monai_mvfusion.workflows.settings import Settings
 from monai_mvfusion.workflows.training_data import first_difference
@@ -34,18 +34,17 @@ class Stored:
 class Claim:
     def __init__(self, folder: RunFolder, *, config_dir: Path, overwrite: bool) -> None:
         self.folder, self.config_dir, self.overwrite = folder, config_dir, overwrite
-        self._lock = FileLock(folder.root / ".lock", thread_local=False)
+        self._lock: ExitStack | None = None
 
     def take(self, wanted: Settings, datalist: DataList) -> Stored:
         """Lock the folder, unless its training has finished."""
         # Look before locking: even a lock file would change a finished run, or a folder that is refused.
         if (stored := Stored(self._same_training(wanted, datalist))).finished:
             return stored
-        self.folder.root.mkdir(parents=True, exist_ok=True)
-        try:
-            self._lock.acquire(timeout=0)
-        except Timeout:
-            raise InputError(f"Another process is training in {self.folder.root}. Wait for it, or stop it.") from None
+        if self._lock is None:
+            lock = ExitStack()
+            lock.enter_context(locked(self.folder.root))
+            self._lock = lock
         for name in ("", "models", "private", "logs", "configs", "docs"):
             remove_partial_files(self.folder.root / name)
         best = self._same_training(wanted, datalist)
@@ -72,7 +71,9 @@ class Claim:
         return False
 
     def release(self) -> None:
-        self._lock.release(force=True)
+        if self._lock:
+            self._lock.close()
+            self._lock = None
 
     def _same_training(self, wanted: Settings, datalist: DataList) -> Settings | None:
         """The stored settings if the folder holds this very training, or None if it may start afresh."""

@@ -6,16 +6,17 @@ from typing import Any
 
 from monai_mvfusion.cohort.datalist import load_datalist
 from monai_mvfusion.cohort.index import find_breasts
-from monai_mvfusion.errors import InputError, suggest
+from monai_mvfusion.configs import configs_for
+from monai_mvfusion.errors import InputError, check_choice, flag
 from monai_mvfusion.files import StrPath
 from monai_mvfusion.reports.preview import write_preview
 from monai_mvfusion.training import distributed
+from monai_mvfusion.validation import checked
 from monai_mvfusion.workflows import launch
-from monai_mvfusion.workflows.configs import configs_for
 from monai_mvfusion.workflows.layout import mark_private
 from monai_mvfusion.workflows.model import open_model
 from monai_mvfusion.workflows.overrides import PATH_IDS
-from monai_mvfusion.workflows.settings import Settings, checked
+from monai_mvfusion.workflows.settings import Settings
 
 logger = logging.getLogger(__name__)
 
@@ -68,7 +69,7 @@ def predict(
     if not Path(source).exists():
         raise InputError(f"{source}: no such folder or data list.")
     if index_options and not Path(source).is_dir():
-        raise InputError(f"--{next(iter(index_options))} applies to a folder of images, and {source} is a data list.")
+        raise InputError(f"{flag(next(iter(index_options)))} applies to a folder of images, not to {source}.")
     distributed.join_group()
     with open_model(model, trust=trust) as opened:
         ids = as_ids(ids | {"output_dir": out, "bundle_root": opened.folder.root})
@@ -96,8 +97,7 @@ def requested_settings(preset: str, ids: dict[str, Any]) -> Settings:
 
 
 def preset_configs(preset: str) -> list[str]:
-    if preset not in PRESETS:
-        raise InputError(f"--preset cannot be {preset!r}. {suggest(preset, PRESETS)}")
+    check_choice("--preset", preset, PRESETS)
     return PRESETS[preset]
 
 

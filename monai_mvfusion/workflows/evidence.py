@@ -3,13 +3,14 @@
 import logging
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Any
 
 from monai.engines import SupervisedEvaluator
 
-from monai_mvfusion.cohort.datalist import SPLIT_SECTIONS, VIEWS, DataList, Item, load_datalist
-from monai_mvfusion.errors import InputError
-from monai_mvfusion.evaluation.metrics import score_rows
+from monai_mvfusion.cohort.datalist import VIEWS, Item
+from monai_mvfusion.errors import InputError, check_choice
+from monai_mvfusion.evaluation.intervals import as_text
+from monai_mvfusion.evaluation.metrics import METRICS, PAPER_METRICS, count_breasts, score_rows
 from monai_mvfusion.files import StrPath, read_json, write_json
 from monai_mvfusion.reports.report import write_report
 from monai_mvfusion.reports.tables import write_predictions
@@ -18,7 +19,7 @@ from monai_mvfusion.workflows.layout import RunFolder, mark_private, refuse_othe
 from monai_mvfusion.workflows.model import cautions, trained_settings
 from monai_mvfusion.workflows.scoring import score_items
 from monai_mvfusion.workflows.seen import UNKNOWN_OVERLAP, Seen, leave_out
-from monai_mvfusion.workflows.settings import Settings, checked, one_of
+from monai_mvfusion.workflows.settings import Settings
 from monai_mvfusion.workflows.training_data import require_files
 
 logger = logging.getLogger(__name__)
@@ -28,16 +29,14 @@ def labelled_breasts(
     bundle_root: StrPath, datalist: StrPath | None, dataset_dir: StrPath | None, section: str, *, usual: str = "test"
 ) -> list[Item]:
     """The labelled breasts of a section, from `datalist` or else the run's own list. Empty if there is neither."""
-    section = checked(Annotated[str, one_of(usual, "all")], section, name="section")
-    own = RunFolder(Path(bundle_root)).datalist
-    if not datalist and not own.exists():
+    check_choice("--section", section, (usual, "all"))
+    folder = RunFolder(Path(bundle_root))
+    if not (listed := folder.read_datalist(datalist, root=dataset_dir)):
         return []
-    path = str(datalist or own)
-    items = load_datalist(path, root=dataset_dir).resolved(*([] if section == "all" else [section]))
-    items = [item for item in items if "label" in item]
+    items = [item for item in listed.resolved(*([] if section == "all" else [section])) if "label" in item]
     if not items:
         hint = "" if section == "all" else " For data from elsewhere, pass --section all."
-        raise InputError(f"{path} has no labelled breast in the section {section!r}.{hint}")
+        raise InputError(f"{datalist or folder.datalist} has no labelled breast in the section {section!r}.{hint}")
     return items
 
 
@@ -54,14 +53,11 @@ def evaluate_to_folder(
     left_out = {"patients": len({item["patient"] for item in known}), "breasts": len(known), "checked": seen.complete}
     notes = [f"Left out {left_out['patients']} patients ({len(known)} breasts) that the run trained or validated on."]
     if not items:
-        raise InputError(f"{notes[0]} None remains. If these are other people with equal IDs, pass --match_ids False.")
+        raise InputError(f"{notes[0]} None remains. If these are other people with equal IDs, pass --match-ids False.")
     if not seen.complete:
         notes = [*notes[: len(known)], UNKNOWN_OVERLAP]
 
     rows = score_each_view(evaluator, settings, items)
-    cohort = (
-        count_sections(load_datalist(folder.datalist), ("training", "validation")) if folder.datalist.exists() else {}
-    )
     return distributed.from_leader(
         lambda: write_evidence(
             Path(output_dir),
@@ -69,7 +65,7 @@ def evaluate_to_folder(
             rows=rows,
             settings=settings,
             runs=[folder],
-            cohort=cohort | {"evaluated": count(rows)},
+            cohort=training_counts(folder) | {"evaluated": count_breasts(rows)},
             notes=notes,
             facts={"threshold": settings.threshold, "left_out": left_out},
         )
@@ -78,9 +74,9 @@ def evaluate_to_folder(
 
 def score_each_view(evaluator: SupervisedEvaluator, settings: Settings, items: list[Item]) -> list[Item]:
     """Scored breasts. If the model can, those with two views are also scored from each view alone."""
-    require_files([item for item in items if not item.get("status")])
+    require_files(items)
     rows = [item | score for item, score in zip(items, score_items(evaluator, settings, items), strict=True)]
-    pairs = [row for row in rows if row["status"] == "ok" and settings.recipe.view_dropout > 0]
+    pairs = [row for row in rows if row["status"] == "ok" and settings.recipe.single_views]
     for view, other in (VIEWS, VIEWS[::-1]):
         alone = score_items(evaluator, settings, [row | {other: None, "status": None} for row in pairs])
         for row, score in zip(pairs, alone, strict=True):
@@ -115,25 +111,14 @@ def write_evidence(
         notes=notes,
         demo=settings.demo,
     )
-    for line in (*notes, _headline("AUC", metrics["auc"]), _headline("Macro F1", metrics["macro_f1"])):
-        logger.info(line)
+    for note in notes:
+        logger.info(note)
+    for name in PAPER_METRICS:
+        logger.info(f"{METRICS[name]} (95% interval): {as_text(metrics[name])}")
     logger.info(f"Wrote metrics.json, predictions.csv and report.html in {out}")
     return metrics
 
 
-def count(items: Sequence[Item]) -> dict[str, int]:
-    suspicious = sum(item["label"] for item in items)
-    patients = len({item["patient"] for item in items})
-    return {"patients": patients, "breasts": len(items), "benign": len(items) - suspicious, "suspicious": suspicious}
-
-
-def count_sections(datalist: DataList, sections: Sequence[str] = SPLIT_SECTIONS) -> dict[str, dict[str, int]]:
-    return {section: count(datalist.items(section)) for section in sections}
-
-
-def _headline(name: str, estimate: dict[str, Any]) -> str:
-    if estimate["value"] is None:
-        return f"{name}: {estimate['note']}"
-    if estimate["low"] is None:
-        return f"{name} {estimate['value']:.3f} ({estimate['note']})"
-    return f"{name} {estimate['value']:.3f} (95% interval {estimate['low']:.3f} to {estimate['high']:.3f})"
+def training_counts(folder: RunFolder) -> dict[str, dict[str, int]]:
+    own = folder.read_datalist()
+    return {section: count_breasts(own.items(section)) for section in ("training", "validation")} if own else {}

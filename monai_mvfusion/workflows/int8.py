@@ -7,6 +7,7 @@ from types import ModuleType
 import torch
 
 from monai_mvfusion.errors import InputError
+from monai_mvfusion.extras import install_command
 from monai_mvfusion.workflows.streams import MOST_STREAMS
 
 
@@ -15,7 +16,7 @@ def onnxruntime() -> ModuleType:
     try:
         import onnxruntime
     except ImportError as error:
-        raise InputError('An int8 model needs ONNX Runtime. Install it with: pip install ".[int8]"') from error
+        raise InputError(f"An int8 model needs ONNX Runtime. Install it with: {install_command('int8')}") from error
     onnxruntime.disable_telemetry_events()
     return onnxruntime
 

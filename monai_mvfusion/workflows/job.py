@@ -9,17 +9,17 @@ from typing import Any
 import torch
 
 from monai_mvfusion.cohort.datalist import load_datalist
+from monai_mvfusion.configs import CONFIGS
 from monai_mvfusion.errors import InputError
-from monai_mvfusion.files import StrPath
+from monai_mvfusion.files import StrPath, sha256
 from monai_mvfusion.networks.pretrained import read_weights
 from monai_mvfusion.training import distributed
-from monai_mvfusion.workflows.archive import sha256
+from monai_mvfusion.validation import checked
 from monai_mvfusion.workflows.claim import HOW_TO_REPLACE, Claim, Stored
-from monai_mvfusion.workflows.configs import CONFIGS
 from monai_mvfusion.workflows.layout import RunFolder
 from monai_mvfusion.workflows.model import load_weights, open_model
 from monai_mvfusion.workflows.seen import UNKNOWN_OVERLAP, Seen, leave_out
-from monai_mvfusion.workflows.settings import Settings, checked
+from monai_mvfusion.workflows.settings import Settings
 from monai_mvfusion.workflows.training_data import TrainingData, phantom_datalist
 
 logger = logging.getLogger(__name__)
@@ -92,7 +92,7 @@ class TrainingJob:
             datalist = load_datalist(self.datalist, root=self.dataset_dir)
         else:
             datalist = distributed.from_leader(lambda: phantom_datalist(self.folder.root / "private" / "phantoms"))
-        return TrainingData.select(datalist, single_views=self.requested.recipe.view_dropout > 0)
+        return TrainingData.select(datalist, single_views=self.requested.recipe.single_views)
 
     @cached_property
     def parent(self) -> Parent | None:
@@ -152,20 +152,20 @@ class TrainingJob:
 
     def check_request(self) -> None:
         if self.dataset_dir and not self.datalist:
-            raise InputError("--dataset_dir needs a --datalist. Make one with: mvfusion index DIR --out LIST.json")
+            raise InputError("--dataset-dir needs a --datalist. Make one with: mvfusion index DIR --out LIST.json")
         batch, processes = self.requested.recipe.batch_size, distributed.world_size()
         if batch % processes:
-            raise InputError(f"--batch_size {batch} cannot be shared evenly among {processes} processes.")
+            raise InputError(f"--batch-size {batch} cannot be shared evenly among {processes} processes.")
         one_value = self.requested.network.fusion_point == "post" or max(self.requested.preprocessing.image_size) <= 32
         if one_value and batch < 2 * processes:
-            raise InputError(f"--batch_size must be at least {2 * processes} here: batch norm needs two values.")
+            raise InputError(f"--batch-size must be at least {2 * processes} here: batch norm needs two values.")
         if not self.parent:
             return
         if known := leave_out(self.data.validation, self.parent.seen.trained, match_ids=self.match_ids)[1]:
             raise InputError(
                 f"{len(known)} validation breasts were among the training breasts of {self.start_from}, so they "
                 "cannot choose or calibrate a model. Move them to the training section or, if they are other people "
-                "with equal IDs, pass --match_ids False."
+                "with equal IDs, pass --match-ids False."
             )
 
     def _refuse_real_model(self) -> None:

@@ -10,10 +10,10 @@ from typing import Any, TypeVar
 from monai.bundle import ConfigParser, ConfigWorkflow
 
 from monai_mvfusion import console
+from monai_mvfusion.configs import CONFIGS
 from monai_mvfusion.errors import InputError
 from monai_mvfusion.training import distributed
 from monai_mvfusion.workflows import overrides
-from monai_mvfusion.workflows.configs import CONFIGS
 
 T = TypeVar("T")
 

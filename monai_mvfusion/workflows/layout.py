@@ -3,8 +3,9 @@
 from dataclasses import dataclass
 from pathlib import Path
 
+from monai_mvfusion.cohort.datalist import DataList, load_datalist
 from monai_mvfusion.errors import InputError
-from monai_mvfusion.files import write_text
+from monai_mvfusion.files import StrPath, write_text
 
 CHECKSUMS = "checksums.json"
 NOT_FOR_SHARING = """\
@@ -34,6 +35,10 @@ class RunFolder:
         return self.root / "models" / "settings.json"
 
     @property
+    def history(self) -> Path:
+        return self.root / "logs" / "history.json"
+
+    @property
     def datalist(self) -> Path:
         return self.root / "private" / "datalist.json"
 
@@ -61,9 +66,9 @@ class RunFolder:
         for file in (*self.model_files, self.datalist, *event_files, *export_files):
             file.unlink(missing_ok=True)
 
-    @property
-    def history(self) -> Path:
-        return self.root / "logs" / "history.json"
+    def read_datalist(self, named: StrPath | None = None, *, root: StrPath | None = None) -> DataList | None:
+        """The list that the user `named`, or else the run's own. An export has none."""
+        return load_datalist(named or self.datalist, root=root) if named or self.datalist.exists() else None
 
 
 def refuse_other_results(folder: Path, sign: str) -> None:

@@ -9,13 +9,13 @@ from tempfile import TemporaryDirectory
 
 import torch
 
+from monai_mvfusion.configs import configs_for
 from monai_mvfusion.errors import InputError
 from monai_mvfusion.evaluation.calibration import Calibration
 from monai_mvfusion.files import StrPath, atomic_path, write_bytes
 from monai_mvfusion.networks import MultiViewFusionNet
 from monai_mvfusion.networks.pretrained import read_weights
 from monai_mvfusion.workflows.archive import unpack, verify_checksums
-from monai_mvfusion.workflows.configs import configs_for
 from monai_mvfusion.workflows.layout import RunFolder
 from monai_mvfusion.workflows.settings import DEMO_NOTE, Settings
 

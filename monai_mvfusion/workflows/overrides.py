@@ -4,16 +4,16 @@ import hashlib
 import inspect
 import json
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from pydoc import locate
 from typing import Any
 
 from monai.bundle import ConfigComponent, ConfigParser
 
-from monai_mvfusion.errors import InputError, suggest
+from monai_mvfusion.configs import CONFIGS, options_of
+from monai_mvfusion.errors import InputError, check_option, flag, suggest
 from monai_mvfusion.files import read_json
 from monai_mvfusion.training import distributed
-from monai_mvfusion.workflows.configs import CONFIGS
 
 PATH_IDS = ("bundle_root", "datalist", "dataset_dir", "output_dir", "start_from")
 _MONAI_IDS = {"_meta_", "finalize", "run_name"}
@@ -22,19 +22,13 @@ _TRACKING_IDS = {"save_execute_config", "output_dir"}
 Config = dict[str, Any]
 
 
-def options(config: Config) -> list[str]:
-    """A config lists what may be set first, and its wiring from `config_dir` on."""
-    names = [name for name in config if name != "imports"]
-    return names[: names.index("config_dir")] if "config_dir" in names else names
-
-
 def check_plain_ids(ids: dict[str, Any], config: Config) -> None:
     """For `mvfusion` and Python callers, who set options only, and whose text is never evaluated."""
     for name, value in ids.items():
-        _refuse_unknown(name, options(config))
+        check_option(name, options_of(config))
         parts = value if isinstance(value, list | tuple) else [value]
         if any(isinstance(part, dict | list) or (isinstance(part, str) and part[:1] in "$@%") for part in parts):
-            raise InputError(f"--{name} cannot be {value!r}. Expressions belong in a config, run by monai.bundle.")
+            raise InputError(f"{flag(name)} cannot be {value!r}. Expressions belong in a config, run by monai.bundle.")
 
 
 def check_config(config: Config, name: str) -> None:
@@ -45,14 +39,14 @@ def check_config(config: Config, name: str) -> None:
     referenced = set(re.findall(r"[@%](\w+)", json.dumps(config, default=lambda _: None)))
     allowed = {*known, *referenced, *_MONAI_IDS, *(_TRACKING_IDS if "save_execute_config" in config else ())}
     for key in config.keys() - allowed:
-        _refuse_unknown(key, options(standard))
+        check_option(key, options_of(standard))
     for key in PATH_IDS:
         value = config.get(key)
         if isinstance(value, int | float):
-            raise InputError(f"--{key} {value} was read as a number. Write it as ./{value}")
+            raise InputError(f"{flag(key)} {value} was read as a number. Write it as ./{value}")
         if isinstance(value, str) and "::" in value and value[0] not in "$@":
             raise InputError(
-                f"--{key} became {value!r}: MONAI reads # as its own syntax. Use mvfusion, or another path."
+                f"{flag(key)} became {value!r}: MONAI reads # as its own syntax. Use mvfusion, or another path."
             )
     for component in _components(config):
         _check_arguments(component)
@@ -68,14 +62,9 @@ def wiring_edits(config: Config) -> str | None:
         if config["network"] == plain["network"]:
             raise InputError("Under torchrun, add multi_gpu_train.json to --config_file, after train.json.")
         plain |= read_json(CONFIGS / "multi_gpu_train.json")
-    wiring = plain.keys() - {*options(plain), "config_dir", "run"}
+    wiring = plain.keys() - {*options_of(plain), "config_dir", "run"}
     edits = {name: config.get(name) for name in wiring if config.get(name) != plain[name]}
     return hashlib.sha256(json.dumps(edits, sort_keys=True, default=repr).encode()).hexdigest() if edits else None
-
-
-def _refuse_unknown(name: str, known: Iterable[str]) -> None:
-    if name not in known:
-        raise InputError(f"There is no setting --{name}. {suggest(name, known)}")
 
 
 def _components(config: Any) -> Iterator[Config]:

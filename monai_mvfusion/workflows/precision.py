@@ -7,6 +7,7 @@ import torch
 
 from monai_mvfusion.networks import MultiViewFusionNet
 from monai_mvfusion.networks.folded import fold
+from monai_mvfusion.training.metrics import margins_of
 
 TOLERANCE = 0.01
 SAMPLE = 32
@@ -27,7 +28,7 @@ class Guarded:
 
     def __call__(self, image: torch.Tensor) -> torch.Tensor:
         logits = self.fast(image)
-        doubtful = is_doubtful(_margins(logits), self.margin_error, self.threshold)
+        doubtful = is_doubtful(margins_of(logits), self.margin_error, self.threshold)
         if doubtful.any():
             logits[doubtful] = self.exact(image[doubtful])
         return logits
@@ -42,10 +43,6 @@ def is_doubtful(margins: torch.Tensor, margin_error: float, threshold: float) ->
 def measure_bf16_error(network: MultiViewFusionNet, images: Iterable[torch.Tensor], threshold: float) -> float | None:
     """The largest change of a margin over `images`. None if so many would be scored twice that float32 is faster."""
     runners = fold(network, torch.float32), fold(network, torch.bfloat16)
-    exact, fast = torch.cat([torch.stack([_margins(run(image[None])) for run in runners]) for image in images], dim=1)
+    exact, fast = torch.cat([torch.stack([margins_of(run(image[None])) for run in runners]) for image in images], dim=1)
     error = (fast - exact).abs().max().item()
     return error if is_doubtful(exact, error, threshold).float().mean() < 0.5 else None
-
-
-def _margins(logits: torch.Tensor) -> torch.Tensor:
-    return logits[:, 1] - logits[:, 0]

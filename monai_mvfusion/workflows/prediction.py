@@ -5,33 +5,29 @@ from pathlib import Path
 
 from monai.engines import SupervisedEvaluator
 
-from monai_mvfusion.cohort.datalist import VIEWS, DataList, Item, load_datalist
+from monai_mvfusion.cohort.datalist import DataList, Item
 from monai_mvfusion.cohort.index import find_breasts
 from monai_mvfusion.errors import InputError
-from monai_mvfusion.files import StrPath
+from monai_mvfusion.files import StrPath, sha256
 from monai_mvfusion.reports.tables import write_csv, write_predictions
 from monai_mvfusion.training import distributed
-from monai_mvfusion.workflows.archive import sha256
+from monai_mvfusion.validation import checked
 from monai_mvfusion.workflows.explanations import Explainer
 from monai_mvfusion.workflows.journal import Journal
 from monai_mvfusion.workflows.layout import RunFolder, mark_private, refuse_other_results
 from monai_mvfusion.workflows.model import cautions, trained_settings
 from monai_mvfusion.workflows.runtime import FastNetwork
 from monai_mvfusion.workflows.scoring import Score, score_items
-from monai_mvfusion.workflows.settings import checked
-from monai_mvfusion.workflows.training_data import require_files
+from monai_mvfusion.workflows.training_data import require_files, usable_paths
 
 logger = logging.getLogger(__name__)
 
 
 def read_breasts(bundle_root: StrPath, datalist: StrPath | None, dataset_dir: StrPath | None) -> DataList | None:
     """`datalist`, with its images under `dataset_dir` if given; or that folder's breasts; or the run's own list."""
-    if datalist:
-        return load_datalist(str(datalist), root=dataset_dir)
-    if dataset_dir:
-        return distributed.from_leader(lambda: find_breasts(str(dataset_dir)))
-    own = RunFolder(Path(bundle_root)).datalist
-    return load_datalist(own) if own.exists() else None
+    if dataset_dir and not datalist:
+        return distributed.from_leader(lambda: find_breasts(dataset_dir))
+    return RunFolder(Path(bundle_root)).read_datalist(datalist, root=dataset_dir)
 
 
 def predict_to_folder(
@@ -49,10 +45,9 @@ def predict_to_folder(
     settings = trained_settings(folder.root)
     if not items:
         raise InputError(
-            "There is no breast to score. Give --datalist LIST.json, or --dataset_dir with a DICOM folder."
+            "There is no breast to score. Give --datalist LIST.json, or --dataset-dir with a DICOM folder."
         )
-    paths = [item[view] for item in items for view in VIEWS if item[view]]
-    if not any(Path(path).is_file() for path in paths):
+    if not any(Path(path).is_file() for path in usable_paths(items)):  # some missing files only get a status
         require_files(items)
     heatmaps, dicom = checked(bool, heatmaps, name="heatmaps"), checked(bool, dicom, name="dicom")
     network: FastNetwork = evaluator.network  # type: ignore[assignment]

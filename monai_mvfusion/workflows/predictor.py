@@ -12,7 +12,7 @@ from monai_mvfusion.errors import InputError
 from monai_mvfusion.files import StrPath
 from monai_mvfusion.workflows import launch
 from monai_mvfusion.workflows.explanations import Explainer
-from monai_mvfusion.workflows.model import open_model
+from monai_mvfusion.workflows.model import Model, open_model
 from monai_mvfusion.workflows.scoring import score_items
 
 
@@ -20,7 +20,7 @@ class Predictor:
     """inference.json, built once. It gives the probabilities of `mvfusion predict`, and may be shared by threads.
 
     Args:
-        model: a run or an exported zip.
+        model: a run, an exported zip, or what `open_model` gives.
         ids: those of inference.json, such as `device` and `precision`.
 
     Example:
@@ -28,9 +28,9 @@ class Predictor:
             (breast,) = predictor.score([{"CC": "cc.dcm", "MLO": "mlo.dcm"}])
     """
 
-    def __init__(self, model: StrPath, *, trust: bool = False, **ids: Any) -> None:
+    def __init__(self, model: StrPath | Model, *, trust: bool = False, **ids: Any) -> None:
         with ExitStack() as stack:
-            self.model = stack.enter_context(open_model(model, trust=trust))
+            self.model = model if isinstance(model, Model) else stack.enter_context(open_model(model, trust=trust))
             self.settings = self.model.settings
             ids["bundle_root"] = self.model.folder.root
             parser = launch.parse(["inference.json"], ids, configs=self.model.configs)
@@ -51,10 +51,9 @@ class Predictor:
 
     def explain(self, breast: Item, out: StrPath, *, heatmaps: bool = True, dicom: bool = False) -> list[Path]:
         """Write the heatmaps or DICOM results of a scored breast that has `patient`, `study` and `laterality`."""
+        explainer = Explainer(self.evaluator.network, self.settings, Path(out), heatmaps=heatmaps, dicom=dicom)
         with self._lock:
-            return Explainer(self.evaluator.network, self.settings, Path(out), heatmaps=heatmaps, dicom=dicom).write(
-                breast
-            )
+            return explainer.write(breast)
 
     def close(self) -> None:
         self._resources.close()

@@ -8,18 +8,16 @@ from types import SimpleNamespace
 import numpy as np
 from sklearn.metrics import roc_auc_score
 
-from monai_mvfusion.cohort.datalist import Item, load_datalist
+from monai_mvfusion.cohort.datalist import Item
 from monai_mvfusion.errors import InputError
 from monai_mvfusion.files import StrPath, write_bytes
 from monai_mvfusion.networks.int8_stem import with_int8_stem
-from monai_mvfusion.training.progress import progress_bar
-from monai_mvfusion.transforms import LoadViewPaird
+from monai_mvfusion.progress import progress_bar
 from monai_mvfusion.workflows.formats import as_onnx
-from monai_mvfusion.workflows.int8 import Int8Network, onnxruntime
+from monai_mvfusion.workflows.int8 import onnxruntime
 from monai_mvfusion.workflows.layout import CHECKSUMS
 from monai_mvfusion.workflows.model import Model
 from monai_mvfusion.workflows.predictor import Predictor
-from monai_mvfusion.workflows.streams import Streams
 from monai_mvfusion.workflows.training_data import TrainingData, require_files
 
 logger = logging.getLogger(__name__)
@@ -35,22 +33,20 @@ def quantize(
     onnxruntime()
     with Predictor(model, trust=trust, precision="fp32") as predictor:
         folder = predictor.model.folder
-        if (folder.root / CHECKSUMS).exists() or not (datalist or folder.datalist.exists()):
+        listed = folder.read_datalist(datalist, root=dataset_dir)
+        if (folder.root / CHECKSUMS).exists() or not listed:
             raise InputError(
                 f"quantize needs a run and its data list. For an export, first make a run with `mvfusion calibrate`, "
                 f"then name the list: mvfusion quantize RUN LIST.json (got {model})."
             )
-        data = TrainingData.select(
-            load_datalist(datalist or folder.datalist, root=dataset_dir),
-            single_views=predictor.settings.recipe.view_dropout > 0,
-        )
+        data = TrainingData.select(listed, single_views=predictor.settings.recipe.single_views)
         sample = data.training[:: -(-len(data.training) // CALIBRATION_BREASTS)]
         require_files(sample + data.validation)
         network = predictor.evaluator.network
         quantised = _quantised(predictor.model, sample, network.weights_digest)
 
         plain = _probabilities(predictor, data.validation)
-        network.runner = Streams(Int8Network(quantised, cores=network.hardware.cores), cores=network.hardware.cores)
+        network.try_int8(quantised)
         fast = _probabilities(predictor, data.validation)
 
     before, after = (roc_auc_score([item["label"] for item in data.validation], scores) for scores in (plain, fast))
@@ -79,9 +75,8 @@ def _quantised(model: Model, sample: list[Item], weights_digest: str) -> bytes:
     from onnxruntime import quantization
 
     preprocessing = model.settings.preprocessing
-    load = LoadViewPaird(preprocessing.image_size, crop=preprocessing.crop, cache="read")
     with TemporaryDirectory() as scratch, progress_bar("Measuring ranges", total=len(sample), unit="breast") as bar:
-        feeds = ({"image": load(item)["image"].numpy()[None]} for item in sample)
+        feeds = ({"image": preprocessing.load(item).numpy()[None]} for item in sample)
         path = Path(scratch) / "int8.onnx"
         # It logs advice about its own pre-processing, which this graph does not need.
         logging.root.addFilter(_is_not_advice)

@@ -6,10 +6,10 @@ from typing import Any
 
 from scipy.special import logit
 
+from monai_mvfusion.configs import copy_bundle
 from monai_mvfusion.errors import InputError
 from monai_mvfusion.evaluation.calibration import choose_threshold, fit_calibration
-from monai_mvfusion.files import StrPath, write_bytes
-from monai_mvfusion.workflows.configs import copy_bundle, require_empty
+from monai_mvfusion.files import StrPath, require_empty, write_bytes
 from monai_mvfusion.workflows.evidence import labelled_breasts
 from monai_mvfusion.workflows.layout import RunFolder, mark_private
 from monai_mvfusion.workflows.model import cautions, save_model
@@ -50,7 +50,7 @@ def calibrate(
         if not items:
             raise InputError(f"{model} holds no data list, so name one: mvfusion calibrate MODEL LIST.json --out RUN")
         items, known = leave_out(items, seen.trained, match_ids=match_ids)
-        require_files([item for item in items if not item.get("status")])
+        require_files(items)
         rows = [row for row in predictor.score(items) if row["probability"] is not None]
         labels = [row["label"] for row in rows]
         if len(set(labels)) < 2:

@@ -7,16 +7,15 @@ import torch
 from torch import nn
 
 from monai_mvfusion.evaluation.heatmaps import ViewHeatmaps
-from monai_mvfusion.files import StrPath
+from monai_mvfusion.files import StrPath, sha256
 from monai_mvfusion.networks import MultiViewFusionNet
 from monai_mvfusion.networks.folded import fold
 from monai_mvfusion.training import Hardware
-from monai_mvfusion.workflows.archive import sha256
+from monai_mvfusion.validation import checked
 from monai_mvfusion.workflows.int8 import Int8Network
 from monai_mvfusion.workflows.layout import RunFolder
 from monai_mvfusion.workflows.model import load_weights, trained_settings
 from monai_mvfusion.workflows.precision import Guarded, Runner
-from monai_mvfusion.workflows.settings import checked
 from monai_mvfusion.workflows.streams import Streams
 
 
@@ -54,7 +53,13 @@ class FastNetwork(nn.Module):
 
     @cached_property
     def runner(self) -> Runner:
-        runner = self._choose_runner()
+        return self._in_streams(self._choose_runner())
+
+    def try_int8(self, model: bytes) -> None:
+        """Run a quantised model that is not yet stored."""
+        self.runner = self._in_streams(Int8Network(model, cores=torch.get_num_threads()))
+
+    def _in_streams(self, runner: Runner) -> Runner:
         return Streams(runner, cores=torch.get_num_threads()) if self.hardware.device.type == "cpu" else runner
 
     def _choose_runner(self) -> Runner:

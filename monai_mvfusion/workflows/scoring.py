@@ -35,8 +35,7 @@ def score_items(
 
     `on_score` is called with each place in `items` that this process has scored, as the work goes on.
     """
-    single_views = settings.recipe.view_dropout > 0
-    reasons = [why_unscorable(item, single_views=single_views) for item in items]
+    reasons = [why_unscorable(item, single_views=settings.recipe.single_views) for item in items]
     scores = {index: _score(settings, None, f"not scored: {why}") for index, why in enumerate(reasons) if why}
     places = [index for index, why in enumerate(reasons) if not why]
 

@@ -8,7 +8,7 @@ from typing import Literal, Self
 from monai_mvfusion.cohort.datalist import Item
 from monai_mvfusion.cohort.splits import identities, patient_groups
 from monai_mvfusion.files import read_json, write_json
-from monai_mvfusion.workflows.settings import Part, checked
+from monai_mvfusion.validation import Part, checked
 
 UNKNOWN_OVERLAP = "Overlap with the training patients cannot be checked: some or all of them are not listed here."
 

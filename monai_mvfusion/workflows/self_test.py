@@ -13,10 +13,10 @@ from monai_mvfusion.cohort.datalist import VIEWS
 from monai_mvfusion.cohort.phantoms import as_dicom, draw_view
 from monai_mvfusion.errors import InputError
 from monai_mvfusion.files import StrPath, read_json
+from monai_mvfusion.validation import checked
 from monai_mvfusion.workflows.archive import refuse_extra_files
-from monai_mvfusion.workflows.model import cautions
+from monai_mvfusion.workflows.model import Model, cautions, open_model
 from monai_mvfusion.workflows.predictor import Predictor
-from monai_mvfusion.workflows.settings import checked
 
 logger = logging.getLogger(__name__)
 
@@ -32,7 +32,7 @@ class Expected(BaseModel):
     mass: float
 
 
-def self_test_files(exact: Predictor) -> dict[str, bytes]:
+def self_test_files(model: Model) -> dict[str, bytes]:
     """The files for an export. The pixels travel with it, since drawing them again could differ between libraries."""
     rng = np.random.default_rng(0)
     files = {
@@ -42,19 +42,19 @@ def self_test_files(exact: Predictor) -> dict[str, bytes]:
         for name, depth in MASS_DEPTHS.items()
         for view in VIEWS
     }
-    return files | {EXPECTED: Expected(**_score(exact, files)).model_dump_json(indent=1).encode()}
+    return files | {EXPECTED: Expected(**_score(model, files, precision="fp32")).model_dump_json(indent=1).encode()}
 
 
 def verify(model: StrPath, *, trust: bool = False) -> None:
     """Check an export's checksums and configs, then score its phantoms in float32 and in this machine's precision."""
-    with Predictor(model, trust=trust, precision="fp32") as exact, Predictor(model, trust=trust) as fast:
-        root = exact.model.folder.root
+    with open_model(model, trust=trust) as opened:
+        root = opened.folder.root
         if not (root / EXPECTED).exists():
             raise InputError(f"{model} has no self-test. Only what `mvfusion export` wrote can be verified.")
         refuse_extra_files(root, shown_as=model)
         expected: Expected = checked(Expected, read_json(root / EXPECTED), where=f"{model}: {EXPECTED}: ")
         files = {f"self_test/{file.name}": file.read_bytes() for file in root.glob("self_test/*.png")}
-        exact_scores, fast_scores = _score(exact, files), _score(fast, files)
+        exact_scores, fast_scores = _score(opened, files, precision="fp32"), _score(opened, files, precision="auto")
     for name, wanted in expected:
         found = f"Phantom {name!r}: expected {wanted:.5f}, got {exact_scores[name]:.5f} in float32"
         found += f" and {fast_scores[name]:.5f} by default."
@@ -62,13 +62,13 @@ def verify(model: StrPath, *, trust: bool = False) -> None:
         if not (gap <= FP32_LOGIT_TOLERANCE and abs(fast_scores[name] - wanted) <= PROBABILITY_TOLERANCE):
             raise InputError(f"{found} Compare the installed versions with those in the model card.")
         logger.info(found)
-    for line in (*cautions(exact.settings), f"{model} is whole, and this machine gives its expected scores."):
+    for line in (*cautions(opened.settings), f"{model} is whole, and this machine gives its expected scores."):
         logger.info(line)
 
 
-def _score(predictor: Predictor, files: dict[str, bytes]) -> dict[str, float]:
+def _score(model: Model, files: dict[str, bytes], *, precision: str) -> dict[str, float]:
     """Through DICOM files, so that the reader is tested too."""
-    with TemporaryDirectory() as scratch:
+    with TemporaryDirectory() as scratch, Predictor(model, precision=precision) as predictor:
         breasts = [{view: Path(scratch) / f"{name}-{view}.dcm" for view in VIEWS} for name in MASS_DEPTHS]
         for view, path in (entry for breast in breasts for entry in breast.items()):
             pixels = cv2.imdecode(np.frombuffer(files[f"self_test/{path.stem}.png"], np.uint8), cv2.IMREAD_UNCHANGED)

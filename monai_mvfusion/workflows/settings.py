@@ -5,36 +5,24 @@ from importlib.metadata import version
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import AfterValidator, BaseModel, ConfigDict, Field, TypeAdapter, ValidationError
+import torch
+from pydantic import Field
 
 from monai_mvfusion import __version__
-from monai_mvfusion.errors import InputError, suggest
+from monai_mvfusion.cohort.datalist import CLASS_NAMES, VIEWS, Item
+from monai_mvfusion.errors import InputError
 from monai_mvfusion.files import read_json
 from monai_mvfusion.imaging import PREPROCESSING_VERSION
 from monai_mvfusion.networks import AGGREGATIONS, BACKBONES, FUSION_POINTS, POOLINGS, SKIPS
+from monai_mvfusion.transforms import LoadViewPaird
+from monai_mvfusion.validation import Count, Number, Part, checked, one_of
 
 FORMAT = 1
 DEMO_NOTE = "DEMONSTRATION: trained on phantoms, meaningless for patients"
 
 
-def one_of(*options: str) -> AfterValidator:
-    def check(value: str) -> str:
-        if value not in options:
-            raise ValueError(suggest(value, options))
-        return value
-
-    return AfterValidator(check)
-
-
-# Strict numbers, because a flag typed without its value arrives as True.
-Count = Annotated[int, Field(strict=True, ge=1)]
-Number = Annotated[float, Field(strict=True, allow_inf_nan=False)]
 Side = Annotated[Count, Field(ge=32, le=8192)]
 Word = Annotated[str, Field(pattern=r"^[\w .+:-]{1,80}$")]
-
-
-class Part(BaseModel):
-    model_config = ConfigDict(extra="forbid", frozen=True)
 
 
 class Network(Part):
@@ -42,7 +30,7 @@ class Network(Part):
     fusion_point: Annotated[str, one_of(*FUSION_POINTS)]
     aggregation: Annotated[str, one_of(*AGGREGATIONS)]
     skip: Annotated[str, one_of(*SKIPS)]
-    examined_view: Annotated[str, one_of("CC", "MLO")]
+    examined_view: Annotated[str, one_of(*VIEWS)]
     num_classes: Literal[2]
     pooling: Annotated[str, one_of(*POOLINGS)]
     dropout: Annotated[Number, Field(ge=0, lt=1)]
@@ -53,6 +41,10 @@ class Preprocessing(Part):
     image_size: tuple[Side, Side]
     crop: bool
     version: Count = PREPROCESSING_VERSION
+
+    def load(self, breast: Item) -> torch.Tensor:
+        """One breast as the network sees it, `[2, H, W]`."""
+        return LoadViewPaird(self.image_size, crop=self.crop, cache="read")(breast)["image"].as_tensor()
 
 
 class Recipe(Part):
@@ -70,6 +62,11 @@ class Recipe(Part):
     average_weights: bool
     sensitivity: Annotated[Number, Field(gt=0, le=1)] | None
     first_weights: Word = "imagenet"  # or "random", or the hash of a file
+
+    @property
+    def single_views(self) -> bool:
+        """Whether the model learns, and so may score, a breast with one view."""
+        return self.view_dropout > 0
 
 
 class Outcome(Part):
@@ -94,7 +91,7 @@ class Settings(Part):
     network: Network
     preprocessing: Preprocessing
     recipe: Recipe
-    class_names: tuple[Word, Word] = ("benign", "suspicious")
+    class_names: tuple[Word, Word] = CLASS_NAMES
     threshold: Annotated[Number, Field(ge=0, le=1)] = 0.5
     demo: bool = False
     edited: bool = False  # the training's configs were not the package's, so `recipe` is not the whole of it
@@ -106,7 +103,7 @@ class Settings(Part):
         """From the values in a config, where a mistake is named by its option."""
         settings = checked(cls, parts)
         if 0 < settings.recipe.focal_gamma < 1:
-            raise InputError("--focal_gamma must be 0, or 1 and above: in between, the gradient is not finite.")
+            raise InputError("--focal-gamma must be 0, or 1 and above: in between, the gradient is not finite.")
         return settings
 
     @classmethod
@@ -134,20 +131,3 @@ class Settings(Part):
         for name, value in wanted.choices().items():
             if stored[name] != value:
                 yield f"{name} was {stored[name]} and is now {value}"
-
-
-def checked(kind: Any, value: Any, *, name: str = "", where: str = "--") -> Any:
-    """`value` as a `kind`, or an error that names the option or field."""
-    try:
-        return TypeAdapter(kind).validate_python(value)
-    except ValidationError as error:
-        problem = error.errors()[0]
-        field = name or next((part for part in reversed(problem["loc"]) if isinstance(part, str)), "the content")
-        reason = problem["msg"].removeprefix("Value error, ").rstrip(".")
-        if field == "image_size":
-            reason = "Give a height and a width between 32 and 8192, such as 1024,512"
-        elif problem["type"] == "missing":
-            raise InputError(f"{where}{field} is missing.") from None
-        raise InputError(
-            f"{where}{field} cannot be {problem['input']!r}. {reason}{'.' * (reason[-1] != '?')}"
-        ) from None

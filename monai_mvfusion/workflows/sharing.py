@@ -13,16 +13,15 @@ from typing import Any
 
 import torch
 
-from monai_mvfusion.cohort.datalist import load_datalist
+from monai_mvfusion.configs import CONFIGS, config_files, edited_configs
 from monai_mvfusion.errors import InputError, suggest
 from monai_mvfusion.evaluation.metrics import score_rows
 from monai_mvfusion.files import StrPath, atomic_path
 from monai_mvfusion.reports.model_card import model_card
-from monai_mvfusion.workflows.configs import CONFIGS, config_files, edited_configs
-from monai_mvfusion.workflows.evidence import count_sections, score_each_view
+from monai_mvfusion.workflows.evidence import score_each_view, training_counts
 from monai_mvfusion.workflows.formats import as_onnx, as_torchscript
 from monai_mvfusion.workflows.layout import CHECKSUMS
-from monai_mvfusion.workflows.model import cautions
+from monai_mvfusion.workflows.model import Model, cautions, open_model
 from monai_mvfusion.workflows.predictor import Predictor
 from monai_mvfusion.workflows.seen import Seen, leave_out
 from monai_mvfusion.workflows.self_test import self_test_files
@@ -51,20 +50,19 @@ def export(
     if out.exists() and not overwrite:
         raise InputError(f"{out} exists. Name another file, or pass --overwrite to replace it.")
     names = [name.strip() for name in subgroups.split(",")] if isinstance(subgroups, str) else list(subgroups)
-    with Predictor(model, trust=trust) as fast, Predictor(model, trust=trust, precision="fp32") as exact:
-        folder, settings, network = exact.model.folder, exact.settings, exact.model.network()
-        files = _configs(exact.model.configs)
-        trained_on = load_datalist(folder.datalist) if folder.datalist.exists() else None
+    with open_model(model, trust=trust) as opened:
+        folder, settings, network = opened.folder, opened.settings, opened.network()
+        files = _configs(opened.configs)
         card = model_card(
             settings=settings.model_dump(mode="json"),
-            cohort=count_sections(trained_on, ("training", "validation")) if trained_on else {},
-            metrics=_test_metrics(fast, datalist, dataset_dir, names),
+            cohort=training_counts(folder),
+            metrics=_test_metrics(opened, datalist, dataset_dir, names),
             cautions=cautions(settings),
             overlap_checked=Seen.read(folder.seen).complete,
         )
         weights = BytesIO()
         torch.save(dict(network.state_dict()), weights)
-        files |= self_test_files(exact) | {
+        files |= self_test_files(opened) | {
             "LICENSE": _licence(),
             "docs/README.md": card.encode(),
             "models/model.pt": weights.getvalue(),
@@ -98,12 +96,10 @@ def _configs(folder: Path) -> dict[str, bytes]:
 
 
 def _test_metrics(
-    predictor: Predictor, datalist: StrPath | None, dataset_dir: StrPath | None, subgroups: list[str]
+    model: Model, datalist: StrPath | None, dataset_dir: StrPath | None, subgroups: list[str]
 ) -> dict[str, Any] | None:
-    folder = predictor.model.folder
-    path, seen = datalist or folder.datalist, Seen.read(folder.seen)
-    items = load_datalist(path, root=dataset_dir).resolved("test") if datalist or folder.datalist.exists() else []
-    items, _ = leave_out(items, seen.trained | seen.validated)
+    listed, seen = model.folder.read_datalist(datalist, root=dataset_dir), Seen.read(model.folder.seen)
+    items, _ = leave_out(listed.resolved("test") if listed else [], seen.trained | seen.validated)
     columns = sorted({column for item in items for column in item.get("extra", {})})
     for name in subgroups:
         if name not in columns:
@@ -115,7 +111,8 @@ def _test_metrics(
         item | {"extra": {name: item["extra"][name] for name in subgroups if name in item.get("extra", {})}}
         for item in items
     ]
-    return score_rows(score_each_view(predictor.evaluator, predictor.settings, items))
+    with Predictor(model) as predictor:
+        return score_rows(score_each_view(predictor.evaluator, model.settings, items))
 
 
 def _licence() -> bytes:

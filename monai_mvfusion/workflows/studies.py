@@ -1,38 +1,28 @@
 """Many trainings for one answer: cross-validation and the paper's two ablation tables."""
 
 import logging
-from itertools import product
 from pathlib import Path
 from typing import Any
 
 from monai_mvfusion.cohort.datalist import SPLIT_SECTIONS, DataList, Item, load_datalist
 from monai_mvfusion.cohort.splits import fold_items, split_items
-from monai_mvfusion.errors import InputError, suggest
+from monai_mvfusion.errors import InputError, check_choice, flag
+from monai_mvfusion.evaluation.metrics import count_breasts
+from monai_mvfusion.evaluation.paper_tables import TABLES
 from monai_mvfusion.files import StrPath
-from monai_mvfusion.networks import SKIPS
 from monai_mvfusion.reports.ablation import write_ablation
 from monai_mvfusion.training import distributed
+from monai_mvfusion.validation import Count, checked
 from monai_mvfusion.workflows.commands import requested_settings, train
-from monai_mvfusion.workflows.evidence import count, score_each_view, write_evidence
+from monai_mvfusion.workflows.evidence import score_each_view, write_evidence
 from monai_mvfusion.workflows.layout import RunFolder, mark_private
 from monai_mvfusion.workflows.predictor import Predictor
-from monai_mvfusion.workflows.settings import Count, Settings, checked
+from monai_mvfusion.workflows.settings import Settings
 from monai_mvfusion.workflows.training_data import require_files
 
 logger = logging.getLogger(__name__)
 
 VALIDATION_SHARE = 0.15
-# Each table: the IDs that it holds fixed, and the values of the two that it varies.
-TABLES: dict[str, tuple[dict[str, str], dict[str, tuple[str, ...]]]] = {
-    "fusion": (
-        {"skip": "none"},
-        {"aggregation": ("average", "concat"), "fusion_point": ("pre", "early", "middle", "last", "post")},
-    ),
-    "skip": (
-        {"fusion_point": "middle", "aggregation": "concat"},
-        {"backbone": ("resnet18", "resnet34"), "skip": (*SKIPS,)},
-    ),
-}
 
 
 def crossval(datalist: StrPath, out: StrPath, *, folds: int = 5, preset: str = "default", **ids: Any) -> dict[str, Any]:
@@ -68,7 +58,7 @@ def crossval(datalist: StrPath, out: StrPath, *, folds: int = 5, preset: str = "
             rows=rows,
             settings=Settings.read(runs[0].settings),
             runs=runs,
-            cohort={f"fold {number}": count(part) for number, part in enumerate(parts, 1)},
+            cohort={f"fold {number}": count_breasts(part) for number, part in enumerate(parts, 1)},
             notes=[note],
             facts={"folds": folds},
         )
@@ -79,11 +69,10 @@ def ablate(
     datalist: StrPath, out: StrPath, *, table: str = "fusion", seeds: int = 3, preset: str = "default", **ids: Any
 ) -> list[Path]:
     """Train each row of the paper's Table 1 ("fusion") or 2 ("skip") once a seed, and score it on the test section."""
-    if table not in TABLES:
-        raise InputError(f"--table cannot be {table!r}. {suggest(table, TABLES)}")
-    fixed, varied = TABLES[table]
-    if clash := (varied | fixed).keys() & ids.keys():
-        raise InputError(f"--{clash.pop()} cannot be set: the {table} table decides it.")
+    check_choice("--table", table, TABLES)
+    layout = TABLES[table]
+    if clash := {layout.held, layout.varied, *layout.fixed} & ids.keys():
+        raise InputError(f"{flag(clash.pop())} cannot be set: the {table} table decides it.")
     out, seeds, first_seed = Path(out), checked(Count, seeds, name="seeds"), _requested(preset, ids).recipe.seed
     source = load_datalist(datalist, root=ids.get("dataset_dir"))
     test = source.resolved("test")
@@ -92,14 +81,14 @@ def ablate(
     mark_private(out)
 
     variants = []
-    for values in product(*varied.values()):
-        variant, scored = dict(zip(varied, values, strict=True)), []
+    for variant in layout.rows:
+        chosen, scored = ids | dict(layout.fixed) | variant, []
         for seed in range(first_seed, first_seed + seeds):
-            run = RunFolder(out / "runs" / "-".join([*values, f"seed{seed}"]))
+            run = RunFolder(out / "runs" / "-".join([*variant.values(), f"seed{seed}"]))
             logger.info(f"Model {run.root.name}")
-            scored.append(_train_and_score(datalist, run, test, preset, fixed | ids | variant | {"seed": seed}))
+            scored.append(_train_and_score(datalist, run, test, preset, chosen | {"seed": seed}))
         variants.append((variant, scored))
-    written = distributed.from_leader(lambda: write_ablation(out, table, variants, demo=source.demo))  # type: ignore[arg-type]
+    written = distributed.from_leader(lambda: write_ablation(out, layout, variants, demo=source.demo))
     logger.info(f"Wrote {', '.join(path.name for path in written)} in {out}")
     return written
 
@@ -108,14 +97,14 @@ def _requested(preset: str, ids: dict[str, Any]) -> Settings:
     """Check the overrides before any work."""
     distributed.join_group()
     if ids.get("start_from"):
-        raise InputError("--start_from cannot be used here: its weights may have seen the held-out patients.")
+        raise InputError("--start-from cannot be used here: its weights may have seen the held-out patients.")
     return requested_settings(preset, ids)
 
 
 def _train_and_score(
     datalist: StrPath, run: RunFolder, test: list[Item], preset: str, ids: dict[str, Any], *, each_view: bool = False
 ) -> list[Item]:
-    require_files([item for item in test if not item.get("status")])
+    require_files(test)
     train(datalist, run.root, preset=preset, **ids)
     distributed.gather(None)  # the model is written
     run.latest.unlink(missing_ok=True)  # four times the model's size, and of no use once it is finished

@@ -15,8 +15,8 @@ from monai_mvfusion.cohort.splits import check_no_leak
 from monai_mvfusion.errors import ImageError, InputError
 from monai_mvfusion.imaging import ViewCache
 from monai_mvfusion.parallel import thread_map
+from monai_mvfusion.progress import progress_bar
 from monai_mvfusion.training import distributed
-from monai_mvfusion.training.progress import progress_bar
 from monai_mvfusion.workflows.settings import Preprocessing
 
 logger = logging.getLogger(__name__)
@@ -53,8 +53,7 @@ class TrainingData:
         """Decode every image into the cache, name all that fail, and return a hash of what the network will see."""
         items = self.training + self.validation
         require_files(items)
-        paths = [item[view] for item in items for view in VIEWS if item[view]]
-        mine, cache = paths[distributed.rank() :: distributed.world_size()], ViewCache()
+        mine, cache = usable_paths(items)[distributed.rank() :: distributed.world_size()], ViewCache()
 
         def prepare(path: str) -> int | str:
             try:
@@ -84,11 +83,15 @@ def why_unscorable(item: Item, *, single_views: bool) -> str | None:
     return None
 
 
+def usable_paths(items: Sequence[Item]) -> list[str]:
+    return [item[view] for item in items for view in VIEWS if item[view] and not item.get("status")]
+
+
 def require_files(items: Sequence[Item]) -> None:
-    if missing := [item[view] for item in items for view in VIEWS if item[view] and not Path(item[view]).is_file()]:
+    if missing := [path for path in usable_paths(items) if not Path(path).is_file()]:
         raise InputError(
             f"{len(missing)} files of the data list are missing:{_listing(missing)}\n"
-            "If the images have moved, give their new folder with --dataset_dir."
+            "If the images have moved, give their new folder with --dataset-dir."
         )
 
 

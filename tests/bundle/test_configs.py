@@ -6,11 +6,11 @@ import torch
 from ignite.engine import Events
 from monai.bundle import ConfigWorkflow, verify_net_in_out
 
+from monai_mvfusion.configs import CONFIGS, RELEASED, config_digests
 from monai_mvfusion.errors import InputError
 from monai_mvfusion.training import distributed
 from monai_mvfusion.workflows import Settings, evaluate, init, launch, open_model, overrides, predict, train
 from monai_mvfusion.workflows.commands import requested_settings
-from monai_mvfusion.workflows.configs import CONFIGS, RELEASED, config_digests
 from tests.support import TINY, flags, probabilities, python, read_rows, snapshot
 
 pytestmark = pytest.mark.filterwarnings("ignore:parsing config_file")
@@ -38,7 +38,7 @@ def test_an_untrained_bundle_passes_monais_checks(bundle, config, kind):
 
 def test_the_stock_command_trains_a_demonstration_and_a_real_training_replaces_it(bundle, phantoms, tmp_path):
     configs = snapshot(bundle / "configs")
-    done = stock(bundle, "training", "train.json", "--epochs", 1, "--image_size", "32,32")
+    done = stock(bundle, "training", "train.json", "--epochs", 1, "--image-size", "32,32")
     assert done.returncode == 0, done.stderr
     assert "made-up phantoms" in done.stdout
     rows = read_rows(predict(bundle, phantoms / "images", out=tmp_path / "out"))
@@ -74,7 +74,7 @@ def test_the_stock_commands_score_as_mvfusion_does(run_copy, phantoms, tmp_path)
 def test_the_stock_command_refuses_a_mistyped_override_in_one_line(bundle):
     done = stock(bundle, "training", "train.json", *flags({"epoch": 1}))
     assert done.returncode == 1
-    assert done.stderr.endswith("Error: There is no setting --epoch. Did you mean 'epochs'?\n")
+    assert done.stderr.endswith("Error: There is no option --epoch. Did you mean '--epochs'?\n")
     assert "Traceback" not in done.stderr
 
 
@@ -83,7 +83,7 @@ def test_the_stock_command_refuses_a_mistyped_override_in_one_line(bundle):
     [
         ({"optimizer::weigth_decay": 0.1}, "Did you mean 'weight_decay'"),
         ({"train::trainer::max_epoch": 1}, "Did you mean 'max_epochs'"),
-        ({"output_dir": "elsewhere"}, "no setting --output_dir"),
+        ({"output_dir": "elsewhere"}, "no option --output-dir"),
         ({"bundle_root": 2024}, "./2024"),
         ({"bundle_root": "run #3"}, "its own syntax"),
         ({"preset": "paper"}, "paper.json"),

@@ -1,4 +1,5 @@
 import json
+import re
 import shlex
 
 import pytest
@@ -21,6 +22,26 @@ def test_each_help_has_an_example_that_parses(name, capsys):
         cli.parse([name, "--help"])
     example = capsys.readouterr().out.partition("Example:")[2]
     assert cli.parse(shlex.split(example)[1:])[0] == name
+
+
+@pytest.mark.parametrize("name", COMMANDS)
+def test_each_argument_is_explained_and_the_next_step_names_only_what_is_given(name):
+    command = COMMANDS[name]
+    assert [argument for argument, keywords in command.names.items() if not keywords.get("help")] == []
+    given = cli.parse([name, *shlex.split(command.example)])[1]
+    assert set(re.findall(r"{(\w+)}", command.next_step)) <= {*given, "result"}
+
+
+def test_help_lists_the_settings_that_a_command_takes(capsys):
+    def listed(name):
+        with pytest.raises(SystemExit):
+            cli.parse([name, "--help"])
+        return set(re.findall(r"--[\w-]+", capsys.readouterr().out))
+
+    assert {"--fusion-point", "--batch-size", "--device", "--start-from"} <= listed("train")
+    assert {"--bundle-root", "--datalist", "--optimizer"}.isdisjoint(listed("train"))
+    assert "--precision" in listed("predict") and "--epochs" not in listed("predict")
+    assert "--start-from" not in listed("crossval")
 
 
 @pytest.mark.parametrize(

@@ -106,7 +106,7 @@ def test_birads_is_mapped_only_as_the_user_says(tmp_path):
         (CLEAN, {"columns": "lable=x"}, "Did you mean 'label'"),
         (CLEAN, {"patient_kee": "study"}, "Did you mean '--patient-key'"),
         (CLEAN, {"patient_key": "folder:0"}, "N is a level"),
-        (CLEAN, {"any_lesion": "no"}, "--any-lesion is on or off"),
+        (CLEAN, {"any_lesion": "maybe"}, "--any-lesion cannot be 'maybe'"),
     ],
 )
 def test_a_doubt_is_an_error_that_names_its_cause(tmp_path, text, options, message):

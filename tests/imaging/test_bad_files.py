@@ -189,4 +189,4 @@ def test_a_volume_is_not_a_view(tmp_path):
 def test_missing_extra_is_named(tmp_path, monkeypatch):
     monkeypatch.setitem(sys.modules, "itk", None)
     (tmp_path / "a.nrrd").write_bytes(b"NRRD0004\n")
-    assert 'pip install ".[itk]"' in reason(tmp_path / "a.nrrd")
+    assert 'pip install "itk-io>=' in reason(tmp_path / "a.nrrd")

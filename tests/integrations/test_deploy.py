@@ -42,7 +42,7 @@ def test_a_missing_sdk_names_the_command_that_installs_it(monkeypatch, tmp_path)
         raise PackageNotFoundError(name)
 
     monkeypatch.setattr(host, "distribution", absent)
-    with pytest.raises(InputError, match=r'pip install .*"\.\[deploy\]"'):
+    with pytest.raises(InputError, match=r'pip install "highdicom.* "monai-deploy-app-sdk'):
         deploy("run", "study", out=tmp_path)
 
 

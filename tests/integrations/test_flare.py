@@ -206,8 +206,8 @@ def test_the_job_has_the_defaults_for_real_images_and_no_path_or_code(tmp_path):
     [
         (["a", "b"], {"rounds": 0}, "--rounds cannot be 0"),
         (["a", "b"], {"rounds": 5, "epochs": 2}, "more than --epochs 2"),
-        (["a", "b"], {"epoch": 2}, "Did you mean 'epochs'"),
-        (["a", "b"], {"start_from": "run"}, "--start_from cannot be set"),
+        (["a", "b"], {"epoch": 2}, "Did you mean '--epochs'"),
+        (["a", "b"], {"start_from": "run"}, "--start-from cannot be set"),
         (["a", "b"], {"batch_size": 1, "fusion_point": "post"}, "batch norm"),
         (["a", "a"], {}, "name of its own"),
         (["a", "server"], {}, "name of its own"),
@@ -222,7 +222,7 @@ def test_a_mistaken_job_is_not_written(tmp_path, sites, options, complaint):
 
 def test_a_missing_extra_names_its_command(lists, tmp_path, monkeypatch):
     monkeypatch.setitem(sys.modules, "nvflare", None)
-    with pytest.raises(InputError, match=r'pip install "\.\[flare\]"'):
+    with pytest.raises(InputError, match=r'pip install "nvflare[^ ]*"$'):
         federate(lists, tmp_path)
 
 

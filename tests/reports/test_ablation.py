@@ -5,7 +5,7 @@ from PIL import Image
 from scipy.special import expit
 from sklearn.metrics import roc_auc_score
 
-from monai_mvfusion.errors import InputError
+from monai_mvfusion.evaluation.paper_tables import TABLES
 from monai_mvfusion.reports.ablation import write_ablation
 from tests.evaluation.cases import scored
 
@@ -24,7 +24,7 @@ def aucs(skill):
 def test_each_fusion_row_is_compared_with_pre_fusion_of_its_own_aggregation(tmp_path):
     skills = {("pre", "average"): 0.2, ("pre", "concat"): 3, ("middle", "average"): 2, ("middle", "concat"): 1}
     variants = [({"fusion_point": point, "aggregation": rule}, runs(skill)) for (point, rule), skill in skills.items()]
-    csv_path, markdown_path, plot_path = write_ablation(tmp_path, "fusion", variants, demo=False)
+    csv_path, markdown_path, plot_path = write_ablation(tmp_path, TABLES["fusion"], variants, demo=False)
 
     table = pd.read_csv(csv_path, index_col=["fusion_point", "aggregation"])
     average, concat = table.loc["middle", "average"], table.loc["middle", "concat"]
@@ -45,7 +45,7 @@ def test_each_fusion_row_is_compared_with_pre_fusion_of_its_own_aggregation(tmp_
 
 def test_a_tiny_demonstration_with_one_seed_says_what_it_is(tmp_path):
     variants = [({"backbone": "resnet34", "skip": skip}, [runs(1)[0][:6]]) for skip in ("none", "examined", "both")]
-    csv_path, markdown_path, _ = write_ablation(tmp_path, "skip", variants, demo=True)
+    csv_path, markdown_path, _ = write_ablation(tmp_path, TABLES["skip"], variants, demo=True)
     table = pd.read_csv(csv_path)
     assert table[["auc", "auc_seed_sd", "macro_f1_gain"]].isna().all(axis=None)
     assert table.note.str.contains("Demonstration.*too few cases").all()
@@ -53,9 +53,3 @@ def test_a_tiny_demonstration_with_one_seed_says_what_it_is(tmp_path):
     assert all(
         text in markdown for text in ("Demonstration", "† Too few cases", "+1.35 to +2.12", "worse than no skip")
     )
-
-
-@pytest.mark.parametrize(("table", "message"), [("skips", "Did you mean 'skip'"), ("skip", "lacks its baseline")])
-def test_a_wrong_table_is_refused(tmp_path, table, message):
-    with pytest.raises(InputError, match=message):
-        write_ablation(tmp_path, table, [({"backbone": "resnet18", "skip": "both"}, runs(1))], demo=False)

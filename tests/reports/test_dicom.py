@@ -129,5 +129,5 @@ def test_invalid_source_uids_do_not_flood_the_user_with_warnings(tmp_path, recwa
 def test_a_missing_extra_names_the_command(monkeypatch):
     monkeypatch.setitem(sys.modules, "highdicom", None)
     monkeypatch.delitem(sys.modules, "monai_mvfusion.reports.dicom")
-    with pytest.raises(InputError, match=r'pip install "\.\[dicom\]"'):
+    with pytest.raises(InputError, match=r'pip install "highdicom[^ ]*"$'):
         importlib.import_module("monai_mvfusion.reports.dicom")

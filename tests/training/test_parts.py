@@ -128,7 +128,7 @@ def test_bf16_is_used_only_where_it_is_native(monkeypatch, native, dtype):
 def test_hardware_mistakes_are_named():
     with pytest.raises(InputError, match="Did you mean 'bf16'"):
         Hardware.choose("cpu", "bfl6")
-    with pytest.raises(InputError, match="'cuda:99' is not available"):
+    with pytest.raises(InputError, match="cuda:99 is not available"):
         Hardware.choose("cuda:99")
     with pytest.raises(InputError, match="needs torchrun"):
         distributed.parallelise(SimpleNamespace(), torch.device("cpu"))

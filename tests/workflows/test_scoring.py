@@ -17,6 +17,7 @@ from monai_mvfusion.errors import InputError
 from monai_mvfusion.evaluation import heatmaps
 from monai_mvfusion.workflows import Predictor, evaluate, init, predict, quantization, quantize, runtime
 from monai_mvfusion.workflows.explanations import breast_name
+from monai_mvfusion.workflows.int8 import Int8Network
 from tests.support import probabilities, read_rows
 
 
@@ -68,7 +69,7 @@ def test_other_people_with_equal_ids_can_be_declared(trained_run, phantoms, tmp_
     DataList(datalist.root, {"unlabelled": datalist.items("test")}).save(tmp_path / "list.json")
     with pytest.raises(InputError, match="--section all"):
         evaluate(trained_run, tmp_path / "list.json", out=tmp_path)
-    with pytest.raises(InputError, match="--match_ids False"):
+    with pytest.raises(InputError, match="--match-ids False"):
         evaluate(trained_run, tmp_path / "list.json", out=tmp_path, section="all")
     assert (
         evaluate(trained_run, tmp_path / "list.json", out=tmp_path, section="all", match_ids=False)["left_out"][
@@ -124,7 +125,7 @@ def test_int8_is_asked_for_checked_and_tied_to_its_weights(run_copy, phantoms, t
         scores(int8=True)
     monkeypatch.setattr(quantization, "CALIBRATION_BREASTS", 8)
     with monkeypatch.context() as patch:
-        patch.setattr(quantization.Int8Network, "__call__", lambda network, image: torch.zeros(len(image), 2))
+        patch.setattr(Int8Network, "__call__", lambda network, image: torch.zeros(len(image), 2))
         with pytest.raises(InputError, match=r"refused: validation AUC is 0\.5000"):
             quantize(run_copy)
     assert not list(run_copy.glob("models/*.onnx"))
@@ -182,7 +183,7 @@ def test_a_reused_folder_never_mixes_two_results(trained_run, tmp_path):
 
 
 def test_a_list_whose_images_have_all_moved_is_an_error(trained_run, phantoms, tmp_path):
-    with pytest.raises(InputError, match=r"(?s)120 files .* --dataset_dir"):
+    with pytest.raises(InputError, match=r"(?s)120 files .* --dataset-dir"):
         predict(trained_run, phantoms / "list.json", out=tmp_path / "out", dataset_dir=tmp_path)
 
 

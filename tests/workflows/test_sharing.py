@@ -10,14 +10,13 @@ import pytest
 import torch
 
 import monai_mvfusion
-from monai_mvfusion import LoadViewPaird
+from monai_mvfusion import LoadViewPaird, configs
 from monai_mvfusion.cohort.datalist import load_datalist
 from monai_mvfusion.errors import InputError
 from monai_mvfusion.workflows import (
     Predictor,
     archive,
     calibrate,
-    configs,
     evaluate,
     export,
     predict,

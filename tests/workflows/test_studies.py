@@ -1,11 +1,13 @@
 import json
+from dataclasses import replace
 
 import pytest
 from sklearn.metrics import roc_auc_score
 
 from monai_mvfusion.cohort.datalist import load_datalist
 from monai_mvfusion.errors import InputError
-from monai_mvfusion.workflows import Settings, ablate, crossval, studies
+from monai_mvfusion.evaluation.paper_tables import TABLES
+from monai_mvfusion.workflows import Settings, ablate, crossval
 from tests.support import TINY, read_rows, snapshot
 
 BRIEF = TINY | {"epochs": 1}
@@ -35,8 +37,8 @@ def test_crossval_scores_each_breast_once_with_a_model_that_never_saw_it(phantom
 
 
 def test_ablate_trains_each_row_with_its_own_settings(phantoms, tmp_path, monkeypatch):
-    rows = {"aggregation": ("average",), "fusion_point": ("pre", "post")}
-    monkeypatch.setitem(studies.TABLES, "fusion", ({"skip": "none"}, rows))
+    two_rows = replace(TABLES["fusion"], held_values=("average",), varied_values=("pre", "post"))
+    monkeypatch.setitem(TABLES, "fusion", two_rows)
     written = ablate(phantoms / "list.json", tmp_path, seeds=1, seed=7, **BRIEF)
     assert {path.name for path in written} == {"ablation.csv", "ablation.md", "ablation.png"}
     assert [row["fusion_point"] for row in read_rows(tmp_path / "ablation.csv")] == ["pre", "post"]
@@ -52,7 +54,7 @@ def test_ablate_trains_each_row_with_its_own_settings(phantoms, tmp_path, monkey
         ({"skip": "both"}, "the fusion table decides it"),
         ({"seeds": 0}, "--seeds cannot be 0"),
         ({"start_from": "run"}, "may have seen"),
-        ({"epoch": 1}, "Did you mean 'epochs'"),
+        ({"epoch": 1}, "Did you mean '--epochs'"),
     ],
 )
 def test_mistakes_stop_a_study_before_any_work(phantoms, tmp_path, options, message):

@@ -146,10 +146,10 @@ def test_a_second_process_on_a_live_run_is_refused(phantoms, tmp_path):
 @pytest.mark.parametrize(
     ("ids", "message"),
     [
-        ({"epoch": 3}, "no setting --epoch. Did you mean 'epochs'"),
+        ({"epoch": 3}, "no option --epoch. Did you mean '--epochs'"),
         ({"epochs": 0}, "--epochs cannot be 0"),
         ({"epochs": True}, "--epochs cannot be True"),
-        ({"fusion_point": "midle"}, "--fusion_point cannot be 'midle'. Did you mean 'middle'"),
+        ({"fusion_point": "midle"}, "--fusion-point cannot be 'midle'. Did you mean 'middle'"),
         ({"image_size": 512}, "such as 1024,512"),
         ({"focal_gamma": 0.5}, "gradient is not finite"),
         ({"sensitivity": 90}, "--sensitivity cannot be 90"),

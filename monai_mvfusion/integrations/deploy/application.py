@@ -13,9 +13,9 @@ prepare_host()  # before MONAI, whose import also imports the SDK
 from monai.deploy.conditions import CountCondition
 from monai.deploy.core import Application, Fragment, Operator, OperatorSpec
 
+from monai_mvfusion.files import require_empty
 from monai_mvfusion.integrations.deploy.results import write_results
 from monai_mvfusion.workflows import Predictor
-from monai_mvfusion.workflows.configs import require_empty
 
 
 class BreastPairingOperator(Operator):

@@ -6,23 +6,30 @@ import sys
 from importlib.metadata import PackageNotFoundError, distribution
 
 from monai_mvfusion.errors import InputError
+from monai_mvfusion.extras import install_command
 
 STACK_BYTES = 32 * 2**20
 
 
-def prepare_host() -> None:
-    """Load the CUDA runtime that Holoscan is linked to. pip puts it where the loader does not look."""
+def load_cuda_runtime() -> bool:
+    """Whether the SDK is installed. If so, `import monai` imports Holoscan, which needs this library even on a CPU."""
     try:
         distribution("monai-deploy-app-sdk")
         runtime = distribution("nvidia-cuda-runtime")
-    except PackageNotFoundError as error:
-        raise InputError(
-            "The MONAI Deploy App SDK is not installed. On Linux, in an environment of its own, install it with: "
-            'pip install -c constraints.txt ".[deploy]"'
-        ) from error
+    except PackageNotFoundError:
+        return False
     for file in runtime.files or ():
         if file.name.startswith("libcudart.so"):
-            ctypes.CDLL(str(file.locate()))
+            ctypes.CDLL(str(file.locate()))  # pip puts it where the loader does not look
+    return True
+
+
+def prepare_host() -> None:
+    if not load_cuda_runtime():
+        raise InputError(
+            "This needs the MONAI Deploy App SDK, on Linux and best in an environment of its own. "
+            f"Install it with: {install_command('deploy')}"
+        )
     # At ERROR it prints a traceback for a user's mistake, which it then raises anyway.
     os.environ.setdefault("HOLOSCAN_LOG_LEVEL", "CRITICAL")
 

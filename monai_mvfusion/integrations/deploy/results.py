@@ -6,9 +6,8 @@ from pathlib import Path
 
 from monai_mvfusion import __version__
 from monai_mvfusion.cohort.datalist import VIEWS, DataList, Item, describe
-from monai_mvfusion.files import write_json
+from monai_mvfusion.files import sha256, write_json
 from monai_mvfusion.workflows import Predictor
-from monai_mvfusion.workflows.archive import sha256
 from monai_mvfusion.workflows.layout import mark_private
 from monai_mvfusion.workflows.model import cautions
 

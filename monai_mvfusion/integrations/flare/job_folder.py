@@ -7,14 +7,13 @@ from typing import Any
 
 import torch
 
-from monai_mvfusion.errors import InputError
-from monai_mvfusion.files import StrPath, write_json, write_text
+from monai_mvfusion.errors import InputError, flag
+from monai_mvfusion.files import StrPath, read_json, require_empty, write_json, write_text
 from monai_mvfusion.integrations.flare.protocol import TASKS, Plan
+from monai_mvfusion.validation import Count, checked
 from monai_mvfusion.workflows import launch
 from monai_mvfusion.workflows.commands import as_ids, preset_configs
-from monai_mvfusion.workflows.configs import require_empty
 from monai_mvfusion.workflows.model import save_tensors
-from monai_mvfusion.workflows.settings import Count, checked
 
 logger = logging.getLogger(__name__)
 
@@ -40,7 +39,7 @@ def write_job(
     job = launch.resolve(parser, "job")
     if foreign := sorted(ids.keys() - job.requested.choices().keys() - {"pretrained"}):
         raise InputError(
-            f"--{foreign[0]} cannot be set for a federation, which takes --pretrained and the settings of the "
+            f"{flag(foreign[0])} cannot be set for a federation, which takes --pretrained and the settings of the "
             "network, the images and the recipe."
         )
     settings = job.requested.changed(recipe={"first_weights": job.first_weights()})
@@ -62,3 +61,7 @@ def write_job(
     write_json(out / "meta.json", {"name": "mvfusion", "resource_spec": {}, "deploy_map": deploy_map} | everyone)
     logger.info(f"{len(plan.sites)} sites are to train for {settings.recipe.epochs} epochs, in {plan.rounds} rounds.")
     return out
+
+
+def read_plan(config_dir: Path) -> Plan:
+    return checked(Plan, read_json(config_dir / PLAN), where=f"{config_dir / PLAN}: ").checked()

@@ -6,18 +6,19 @@ from pathlib import Path
 
 import numpy as np
 
+from monai_mvfusion.configs import CONFIGS, copy_bundle
 from monai_mvfusion.errors import InputError
-from monai_mvfusion.files import read_json, write_json, write_text
+from monai_mvfusion.files import write_json
 from monai_mvfusion.integrations.flare.histogram import MarginCounts
-from monai_mvfusion.integrations.flare.job_folder import FIRST_WEIGHTS, PLAN
-from monai_mvfusion.integrations.flare.protocol import Arrays, Message, Plan, as_arrays, with_arrays
+from monai_mvfusion.integrations.flare.job_folder import FIRST_WEIGHTS, read_plan
+from monai_mvfusion.integrations.flare.protocol import Arrays, Message, as_arrays, with_arrays
 from monai_mvfusion.integrations.flare.site import SITE_LOG
 from monai_mvfusion.networks.pretrained import read_weights
 from monai_mvfusion.training import ClassFocalLoss
-from monai_mvfusion.workflows.configs import CONFIGS, copy_bundle
 from monai_mvfusion.workflows.layout import RunFolder
 from monai_mvfusion.workflows.model import save_model
-from monai_mvfusion.workflows.settings import Settings, checked
+from monai_mvfusion.workflows.selection import is_best_so_far, mark_finished, with_epoch
+from monai_mvfusion.workflows.settings import Settings
 
 logger = logging.getLogger(__name__)
 
@@ -31,7 +32,7 @@ class Federation:
     """Run the job whose server configs are in `config_dir`. From the first round on, `out` is a usable run."""
 
     def __init__(self, config_dir: Path, out: Path, broadcast: Broadcast) -> None:
-        self.plan = checked(Plan, read_json(config_dir / PLAN), where=f"{config_dir / PLAN}: ").checked()
+        self.plan = read_plan(config_dir)
         self.first_weights = read_weights(config_dir / FIRST_WEIGHTS)
         self.folder, self.broadcast = RunFolder(out), broadcast
 
@@ -47,13 +48,12 @@ class Federation:
             replies = self._ask("validate", Message(model))
             counts = MarginCounts(np.sum([reply.facts["counts"] for reply in replies], axis=0))
             history.append({"round": number, "epoch": self.plan.last_epoch(number)} | counts.metrics(loss))
-            if max(history, key=lambda row: (row["val_auc"], -row["val_loss"])) is history[-1]:
+            if is_best_so_far(history[-1], settings):
                 settings = self._keep(settings, model, counts, history[-1])
             write_json(self.folder.history, history)
             logger.info(describe_round(history[-1]))
 
-        settings = settings.changed(outcome={"finished": True})
-        write_text(self.folder.settings, settings.model_dump_json(indent=1))
+        settings = mark_finished(self.folder, settings)
         final = as_arrays(read_weights(self.folder.weights))
         self._ask("finish", Message(final, {"settings": settings.model_dump_json(), "history": history}))
         return settings
@@ -75,11 +75,8 @@ class Federation:
 
     def _keep(self, settings: Settings, model: Arrays, counts: MarginCounts, row: dict[str, float]) -> Settings:
         calibration = counts.calibration()
-        outcome = {"finished": False, "best_epoch": row["epoch"]}
-        outcome |= {"validation_auc": row["val_auc"], "validation_loss": row["val_loss"]}
-        outcome |= {"calibration_slope": calibration.slope, "calibration_intercept": calibration.intercept}
         threshold = counts.threshold(calibration, sensitivity=settings.recipe.sensitivity)
-        settings = settings.changed(threshold=threshold, outcome=outcome)
+        settings = with_epoch(settings, row, calibration, threshold)
         save_model(self.folder, with_arrays(self.first_weights, model), calibration, settings)
         return settings
 

@@ -13,16 +13,15 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
-from filelock import FileLock, Timeout
-
 from monai_mvfusion.cohort.datalist import load_datalist
+from monai_mvfusion.configs import CONFIGS, copy_bundle, edited_configs
 from monai_mvfusion.errors import InputError
-from monai_mvfusion.files import StrPath, read_json, write_bytes, write_json
-from monai_mvfusion.integrations.flare.job_folder import COMPONENTS, PLAN, write_job
+from monai_mvfusion.extras import install_command
+from monai_mvfusion.files import StrPath, locked, read_json, write_bytes, write_json
+from monai_mvfusion.integrations.flare.job_folder import COMPONENTS, read_plan, write_job
 from monai_mvfusion.integrations.flare.server import SERVER_RUN, describe_round, only_phantoms
 from monai_mvfusion.integrations.flare.site import SITE_FILE, SITE_LOG, STOPPED
 from monai_mvfusion.workflows.claim import HOW_TO_REPLACE
-from monai_mvfusion.workflows.configs import CONFIGS, copy_bundle, edited_configs
 from monai_mvfusion.workflows.layout import RunFolder, mark_private
 from monai_mvfusion.workflows.model import cautions
 from monai_mvfusion.workflows.seen import Seen, leave_out
@@ -39,7 +38,7 @@ def federate(datalists: Sequence[StrPath], out: StrPath, *, overwrite: bool = Fa
         options: those of `write_job`, and `device` and `precision`.
     """
     if not find_spec("nvflare"):
-        raise InputError('Federated training needs NVFlare. Install it with: pip install ".[flare]"')
+        raise InputError(f"Federated training needs NVFlare. Install it with: {install_command('flare')}")
     if len(datalists) < 2:
         raise InputError("A federation needs two or more data lists. For one, use: mvfusion train LIST.json --out RUN")
     target = RunFolder(Path(out).absolute())
@@ -50,17 +49,13 @@ def federate(datalists: Sequence[StrPath], out: StrPath, *, overwrite: bool = Fa
     # Not under `out`: the simulator empties its workspace, and cannot take a path with a space.
     with TemporaryDirectory(prefix="mvfusion-") as scratch:
         job, workspace = write_job(list(lists), Path(scratch, "job"), **options), Path(scratch, "workspace")
-        recipe = read_json(job / "app_server" / "config" / PLAN)["settings"]["recipe"]
-        seen = _check_lists(list(lists.values()), single_views=recipe["view_dropout"] > 0)
+        recipe = read_plan(job / "app_server" / "config").settings.recipe
+        seen = _check_lists(list(lists.values()), single_views=recipe.single_views)
         write_json(workspace / SITE_FILE, {site: {"datalist": str(path)} | hardware for site, path in lists.items()})
         write_json(workspace / "local" / "resources.json", {"format_version": 2, "class_allow_list": [COMPONENTS]})
-        target.root.mkdir(parents=True, exist_ok=True)
-        try:
-            with FileLock(target.root / ".lock", timeout=0):
-                _check_target(target, lists, overwrite=overwrite)
-                _install(simulate(job, workspace, lists), target, seen)
-        except Timeout:
-            raise InputError(f"Another process is training in {target.root}. Wait for it, or stop it.") from None
+        with locked(target.root):
+            _check_target(target, lists, overwrite=overwrite)
+            _install(simulate(job, workspace, lists), target, seen)
 
     settings = Settings.read(target.settings)
     for line in (f"Wrote {target.weights}, with threshold {settings.threshold:.3f}.", *cautions(settings)):

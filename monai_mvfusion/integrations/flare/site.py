@@ -9,17 +9,19 @@ from typing import Any
 from ignite.engine import Events
 
 from monai_mvfusion import __version__, console
+from monai_mvfusion.configs import CONFIGS, copy_bundle
 from monai_mvfusion.errors import InputError, suggest
 from monai_mvfusion.evaluation.calibration import Calibration
 from monai_mvfusion.files import read_json, write_json
 from monai_mvfusion.integrations.flare.histogram import MarginCounts
 from monai_mvfusion.integrations.flare.protocol import Arrays, Message, Plan, as_arrays, with_arrays
+from monai_mvfusion.training.metrics import margins_of
+from monai_mvfusion.validation import Part, checked
 from monai_mvfusion.workflows import launch
 from monai_mvfusion.workflows.commands import preset_configs
-from monai_mvfusion.workflows.configs import CONFIGS, copy_bundle
 from monai_mvfusion.workflows.layout import mark_private
 from monai_mvfusion.workflows.model import save_model
-from monai_mvfusion.workflows.settings import Part, Settings, checked
+from monai_mvfusion.workflows.settings import Settings
 
 logger = logging.getLogger(__name__)
 
@@ -118,7 +120,7 @@ class Site:
         average.load_state_dict(with_arrays(average.state_dict(), weights))
         self.evaluator.run(self.trainer.state.epoch)
         logits, labels = launch.resolve(self.parser, "scores").compute()
-        margins = (logits[:, 1] - logits[:, 0]).float()
+        margins = margins_of(logits).float()
         return Message(facts={"counts": MarginCounts.of(margins, labels).counts.tolist()})
 
     def _finish(self, weights: Arrays, *, settings: str, history: list[dict[str, float]]) -> Message:

@@ -37,8 +37,7 @@ def train_round(workspace: Workspace, options: Mapping[str, Any]) -> dict[str, A
     indexed = build_datalist(
         workspace.studies, labels=workspace.labels.table, split=(1, 0, 0), **workspace.index_options
     )
-    single_views = recipe.view_dropout > 0
-    usable = [item for item in indexed.items("training") if not why_unscorable(item, single_views=single_views)]
+    usable = [item for item in indexed.items("training") if not why_unscorable(item, single_views=recipe.single_views)]
     require_enough(usable)
     # `seen` holds absolute paths.
     usable = replace(indexed, sections={"training": usable}).resolved()

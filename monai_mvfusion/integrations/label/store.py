@@ -3,8 +3,7 @@
 import json
 from pathlib import Path
 
-from monai_mvfusion.cohort.datalist import Item
-from monai_mvfusion.cohort.sections import CLASS_NAMES
+from monai_mvfusion.cohort.datalist import CLASS_NAMES, Item
 from monai_mvfusion.errors import InputError
 from monai_mvfusion.files import StrPath, read_json, write_json
 from monai_mvfusion.reports.tables import write_csv

@@ -6,7 +6,7 @@ from monailabel.interfaces.tasks.infer_v2 import InferTask, InferType
 from monailabel.interfaces.tasks.strategy import Strategy
 from monailabel.interfaces.tasks.train import TrainTask
 
-from monai_mvfusion.cohort.sections import CLASS_NAMES
+from monai_mvfusion.cohort.datalist import CLASS_NAMES
 from monai_mvfusion.errors import InputError
 from monai_mvfusion.integrations.label.rounds import DEFAULT_OPTIONS, round_stats, train_round
 from monai_mvfusion.integrations.label.served import ServedModel

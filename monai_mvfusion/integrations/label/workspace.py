@@ -7,17 +7,14 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from filelock import FileLock, Timeout
 from pydantic import BaseModel
 
 from monai_mvfusion.cohort.datalist import Item, load_datalist
 from monai_mvfusion.cohort.index import find_breasts
 from monai_mvfusion.errors import InputError
-from monai_mvfusion.files import StrPath
+from monai_mvfusion.files import StrPath, locked, require_empty, sha256
 from monai_mvfusion.integrations.label.store import LabelStore
 from monai_mvfusion.workflows import Settings, open_model
-from monai_mvfusion.workflows.archive import sha256
-from monai_mvfusion.workflows.configs import require_empty
 from monai_mvfusion.workflows.explanations import breast_name
 from monai_mvfusion.workflows.layout import RunFolder, mark_private
 
@@ -98,11 +95,7 @@ def open_workspace(
 
     folder.mkdir(parents=True, exist_ok=True)
     (folder / _MARKER).touch()
-    try:
-        lock = FileLock(folder / ".lock").acquire(timeout=0)
-    except Timeout:
-        raise InputError(f"Another server is using {folder}. Stop it, or name another folder with --out.") from None
-    with lock:
+    with locked(folder):
         workspace = Workspace(
             folder=folder, studies=studies, first_model=model, digest=digest, trust=trust, index_options=index_options
         )

@@ -1,12 +1,16 @@
 """The package's own bundle: finding it, copying it, and telling an edited copy from it."""
 
 import hashlib
+import logging
 from pathlib import Path
+from typing import Any
 
 from monai_mvfusion.errors import InputError
-from monai_mvfusion.files import StrPath, read_json, write_bytes
+from monai_mvfusion.files import StrPath, read_json, require_empty, write_bytes
 
-_PACKAGE = Path(__file__).parents[1]
+logger = logging.getLogger(__name__)
+
+_PACKAGE = Path(__file__).parent
 # A wheel carries the bundle inside the package; a checkout has it at the top.
 BUNDLE = (
     _PACKAGE / "bundle"
@@ -31,12 +35,14 @@ def init(folder: StrPath) -> Path:
     folder = Path(folder)
     require_empty(folder)
     copy_bundle(CONFIGS, folder)
+    logger.info(f"Wrote a fresh bundle in {folder}")
     return folder
 
 
-def require_empty(folder: Path) -> None:
-    if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
-        raise InputError(f"{folder} is not an empty folder. Name a new one.")
+def options_of(config: dict[str, Any]) -> list[str]:
+    """A config lists what may be set first, and its wiring from `config_dir` on."""
+    names = [name for name in config if name not in ("imports", "_meta_")]
+    return names[: names.index("config_dir")] if "config_dir" in names else names
 
 
 def copy_bundle(configs: Path, folder: Path) -> None:

@@ -1,0 +1,32 @@
+"""Which epoch of a training, or round of a federation, is kept, and what its settings record of it."""
+
+from typing import Any
+
+from monai_mvfusion.evaluation.calibration import Calibration
+from monai_mvfusion.files import write_text
+from monai_mvfusion.workflows.layout import RunFolder
+from monai_mvfusion.workflows.settings import Settings
+
+
+def is_best_so_far(row: dict[str, Any], kept: Settings | None) -> bool:
+    """For a row of the history: the highest validation AUC wins and, among equals, the lowest validation loss."""
+    outcome = kept and kept.outcome
+    return not outcome or (row["val_auc"], -row["val_loss"]) > (outcome.validation_auc, -outcome.validation_loss)
+
+
+def with_epoch(settings: Settings, row: dict[str, Any], calibration: Calibration, threshold: float) -> Settings:
+    outcome = {
+        "finished": False,
+        "best_epoch": row["epoch"],
+        "validation_auc": row["val_auc"],
+        "validation_loss": row["val_loss"],
+        "calibration_slope": calibration.slope,
+        "calibration_intercept": calibration.intercept,
+    }
+    return settings.changed(threshold=threshold, outcome=outcome)
+
+
+def mark_finished(folder: RunFolder, kept: Settings, *, bf16_margin_error: float | None = None) -> Settings:
+    finished = kept.changed(outcome={"finished": True, "bf16_margin_error": bf16_margin_error})
+    write_text(folder.settings, finished.model_dump_json(indent=1))
+    return finished
