@@ -8,7 +8,7 @@ if TYPE_CHECKING:
     from monai_mvfusion.networks import MultiViewFusionNet
     from monai_mvfusion.transforms import LoadViewPaird, MammogramReader
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 __all__ = ["LoadViewPaird", "MammogramReader", "MultiViewFusionNet", "read_mammogram"]
 
 _HOMES = {

@@ -1,33 +1,32 @@
-"""The manual's commands and Python examples, on phantoms. The hosts' pages are run by `make test-integrations`."""
+"""The manual's commands and Python examples, on phantoms."""
 
-import os
 import re
 import shutil
-import subprocess
-import sys
-from pathlib import Path
 
 import pytest
 
+from monai_mvfusion.cohort.datalist import load_datalist
 from monai_mvfusion.cohort.phantoms import write_phantoms
 from monai_mvfusion.workflows import init
+from tests.cohort import public_sets
+from tests.pages import ROOT, blocks, run_commands, run_python
 
-ROOT = Path(__file__).parents[1]
-PAGES = sorted({*ROOT.glob("*.md"), *ROOT.glob("docs/*.md"), *ROOT.glob("data_lists/*.md")})
-# A full-size training takes minutes even on phantoms. Set this variable to run every command exactly as it is written.
-BRIEF = "" if os.environ.get("MVFUSION_DOCS_AS_WRITTEN") else " --epochs 1 --image_size 32,32"
-
-
-def blocks(page, language):
-    return re.findall(
-        rf"^```{language}\n(.*?)^```", (ROOT / page).read_text(encoding="utf-8"), re.DOTALL | re.MULTILINE
-    )
+PAGES = sorted(
+    page.relative_to(ROOT).as_posix()
+    for pattern in ("*.md", "docs/*.md", "data_lists/*.md", "bundles/*/docs/*.md")
+    for page in ROOT.glob(pattern)
+)
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+@pytest.mark.parametrize("page", PAGES)
 def test_links_lead_somewhere(page):
-    targets = re.findall(r"\]\((?!https?:)([^)#]+)", page.read_text(encoding="utf-8"))
-    assert [target for target in targets if not (page.parent / target).exists()] == []
+    targets = re.findall(r"\]\((?!https?:)([^)#]+)", (ROOT / page).read_text(encoding="utf-8"))
+    assert [target for target in targets if not ((ROOT / page).parent / target).exists()] == []
+
+
+def test_a_page_with_code_has_a_test_that_names_it():
+    tests = "".join(file.read_text(encoding="utf-8") for file in ROOT.glob("tests/**/test_*.py"))
+    assert [page for page in PAGES if blocks(page, "(?:sh|python)") and f'"{page}"' not in tests] == []
 
 
 @pytest.fixture
@@ -39,49 +38,70 @@ def desk(tmp_path):
     return tmp_path
 
 
-def run(desk, *words):
-    environment = os.environ | {"PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"}
-    done = subprocess.run(words, cwd=desk, env=environment, capture_output=True, text=True)
-    assert done.returncode == 0, done.stdout[-3000:] + done.stderr[-3000:]
-
-
-def run_page(desk, page):
-    for block in blocks(page, "sh"):
-        lines = [line.partition("  #")[0] for line in block.splitlines() if not line.startswith(("make ", "source "))]
-        trains = re.compile(r"(mvfusion (train|ablate|crossval)|run training) ")
-        script = "\n".join(line + BRIEF * bool(trains.search(line)) for line in lines)
-        run(
-            desk / "bundles" / "configs" if script.startswith("python -m monai.bundle") else desk, "bash", "-ec", script
-        )
+@pytest.mark.slow
+def test_the_readme_and_the_pages_that_use_its_run(desk):
+    init(desk / "bundle")
+    run_commands(desk, "README.md")
+    assert (desk / "evaluation" / "report.html").exists() and list(desk.glob("predictions/heatmaps/*.png"))
+    (desk / "model.zip").unlink()
+    run_commands(desk, "docs/sharing.md")
+    assert (desk / "tuned-run" / "models" / "model.pt").exists() and list(desk.glob("predictions/dicom/*.dcm"))
 
 
 @pytest.mark.slow
-def test_the_readme_and_then_sharing(desk):
-    init(desk / "bundles")
-    run_page(desk, "README.md")
-    assert (desk / "evaluation" / "report.html").exists() and list(desk.glob("predictions/heatmaps/*.png"))
-    (desk / "model.zip").unlink()
-    run_page(desk, "docs/sharing.md")
-    assert (desk / "tuned-run" / "models" / "model.pt").exists() and list(desk.glob("predictions/dicom/*.dcm"))
+def test_the_int8_commands(desk, trained_run):
+    shutil.copytree(trained_run, desk / "run")
+    run_commands(desk, "docs/performance.md")
+    assert (desk / "run" / "models" / "model.int8.onnx").exists() and list(desk.glob("predictions/*.csv"))
 
 
 @pytest.mark.slow
 @pytest.mark.parametrize(
     ("page", "result"),
     [
-        ("configuration", "bundle/predictions/predictions.csv"),
-        ("scale", "bundle/models/model.pt"),
-        ("results", "table1/ablation.md"),
+        ("docs/configuration.md", "bundle/predictions/predictions.csv"),
+        ("docs/scale.md", "bundle/models/model.pt"),
+        ("docs/results.md", "table1/ablation.md"),
     ],
 )
 def test_a_page_after_indexing(desk, page, result):
-    run_page(desk, "docs/your-data.md")
-    run_page(desk, f"docs/{page}.md")
+    run_commands(desk, "docs/your-data.md")
+    run_commands(desk, page)
     assert (desk / result).exists()
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("page", ["python", "your-data"])
-def test_python_examples(desk, page):
-    run(desk, sys.executable, "-c", "\n".join(blocks(f"docs/{page}.md", "python")))
-    assert (desk / "list.json").exists()
+def test_the_bundles_own_page(desk):
+    init(desk / "bundle")
+    run_commands(desk, "docs/your-data.md")
+    run_commands(desk, "bundles/mvfusion_mammo_classification/docs/README.md")
+    assert {file.parent.name for file in desk.glob("bundle/*/predictions.csv")} == {"evaluation", "predictions"}
+
+
+@pytest.mark.slow
+@pytest.mark.filterwarnings("ignore:Invalid value for VR UI")
+def test_the_public_sets_commands(tmp_path):
+    public_sets.write_vindr(tmp_path / "vindr-mammo")
+    public_sets.write_cmmd(tmp_path / "cmmd")
+    public_sets.write_cbis_ddsm(tmp_path / "cbis-ddsm", tmp_path / "cbis-ddsm")
+    public_sets.write_rsna(tmp_path / "rsna-breast-cancer-detection")
+    run_commands(tmp_path, "docs/public-data.md")
+    labelled = {
+        file.stem: sum("label" in item for item in load_datalist(file).items()) for file in tmp_path.glob("*.json")
+    }
+    assert labelled == {"vindr": 8, "vindr-screening": 10, "cmmd": 6, "cbis-ddsm": 4, "rsna": 3}
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("page", "printed"),
+    [
+        ("docs/python.md", "torch.Size([2, 2])"),
+        ("docs/your-data.md", "suspicious"),
+        ("docs/images.md", "torch.Size([2, 1024, 512])"),
+    ],
+)
+def test_python_examples(desk, page, printed):
+    for view in ("CC", "MLO"):
+        shutil.copy(desk / "export" / "PHANTOM-0-0000" / f"L-{view}.dcm", desk / f"{view.lower()}.dcm")
+    assert printed in run_python(desk, page)

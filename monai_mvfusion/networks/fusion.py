@@ -28,7 +28,7 @@ class FusionBlock(nn.Module):
 
     Args:
         skip_gain: the batch norm's first gain when there is a skip. A small one lets pretrained features pass almost
-            unchanged at the start. It must not be zero, where the ReLU has no gradient.
+            unchanged at the start, but the network is then slow to learn from the view that has no skip.
     """
 
     def __init__(self, channels: int, *, aggregation: str, skip: str, examined_view: str, skip_gain: float) -> None:

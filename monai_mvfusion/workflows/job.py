@@ -103,7 +103,8 @@ class TrainingJob:
                 raise InputError(
                     f"Fine-tune into another folder than {self.start_from}, which holds the first weights."
                 )
-            same_network = self.requested.changed(network=model.settings.network.model_dump(exclude={"dropout"}))
+            shape = model.settings.network.model_dump(exclude={"dropout", "skip_gain"})  # any weights fit these
+            same_network = self.requested.changed(network=shape)
             if differences := list(same_network.differences(self.requested)):
                 raise InputError(f"{self.start_from} has another network: {'; '.join(differences)}.")
             if model.configs != CONFIGS:

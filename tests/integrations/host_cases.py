@@ -1,6 +1,5 @@
 """What the MONAI Label and MONAI Deploy tests share."""
 
-import csv
 import hashlib
 import os
 import shutil
@@ -11,6 +10,7 @@ from pydicom import dcmread, uid
 
 from monai_mvfusion.cohort.phantoms import write_phantoms
 from monai_mvfusion.workflows import Settings, predict
+from tests.support import read_rows
 
 MVFUSION = [sys.executable, "-m", "monai_mvfusion"]
 
@@ -35,14 +35,9 @@ def watched_environment(folder):
     return os.environ | {"PYTHONPATH": str(folder)}, log
 
 
-def read_table(path):
-    with Path(path).open(encoding="utf-8", newline="") as stream:
-        return list(csv.DictReader(stream))
-
-
 def predicted(model, studies, out):
     """What `mvfusion predict` gives, by patient and side."""
-    rows = read_table(predict(model, studies, out=out))
+    rows = read_rows(predict(model, studies, out=out))
     return {(row["patient"], row["laterality"]): float(row["probability"]) for row in rows if row["probability"]}
 
 

@@ -7,6 +7,7 @@ from pydicom import dcmread
 
 from monai_mvfusion.files import read_json
 from monai_mvfusion.workflows import export
+from tests import pages
 from tests.integrations import host_cases as cases
 
 pytestmark = pytest.mark.integration
@@ -89,3 +90,10 @@ def test_a_study_with_no_mammogram_fails_with_the_cause(trained_run, study, tmp_
     done = deploy(trained_run, study, tmp_path / "out")
     assert done.returncode == 1 and not (tmp_path / "out").exists()
     assert "FOR PROCESSING" in done.stderr and "Traceback" not in done.stderr
+
+
+def test_the_manuals_page(tmp_path):
+    pages.run(tmp_path, "mvfusion", "demo", "--epochs", "1")  # with no library path, as any other command
+    pages.run_commands(tmp_path, "docs/monai-deploy.md")
+    pages.run_python(tmp_path, "docs/monai-deploy.md")
+    assert [len(read_json(tmp_path / out / "results.json")["breasts"]) for out in ("results", "all-results")] == [2, 6]

@@ -22,6 +22,7 @@ from monai_mvfusion.errors import InputError
 from monai_mvfusion.files import read_json, write_json, write_text
 from monai_mvfusion.integrations.flare import federate, simulation, write_job
 from monai_mvfusion.integrations.flare.site import SITE_FILE
+from tests import pages
 
 pytestmark = pytest.mark.integration
 
@@ -174,3 +175,10 @@ def test_a_stopped_federation_leaves_no_process_and_no_model(lists, tmp_path):
     _, left = psutil.wait_procs(members, timeout=5)
     assert [member for member in left if member.status() != psutil.STATUS_ZOMBIE] == []
     assert not (tmp_path / "models").exists()
+
+
+@pytest.mark.skipif(not pages.AS_WRITTEN, reason="minutes more for what `federated` has shown")
+def test_the_manuals_page(tmp_path):
+    pages.run_commands(tmp_path, "docs/federated.md")
+    assert read_json(tmp_path / "evaluation" / "metrics.json")["auc"]["value"] >= 0.9
+    assert (tmp_path / "model.zip").exists()

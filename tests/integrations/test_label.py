@@ -23,6 +23,7 @@ from monai_mvfusion.integrations.label.store import LabelStore, read_label
 from monai_mvfusion.integrations.label.workspace import for_reply, open_workspace
 from monai_mvfusion.workflows.seen import Seen
 from tests.integrations import host_cases as cases
+from tests.support import read_rows
 
 
 @pytest.fixture
@@ -38,7 +39,7 @@ def workspace(trained_run, studies, tmp_path):
 
 
 def label_all(workspace):
-    table = cases.read_table(workspace.studies.parent / "labels.csv")
+    table = read_rows(workspace.studies.parent / "labels.csv")
     truth = {(row["patient"], row["laterality"]): int(row["label"]) for row in table}
     for name, breast in workspace.breasts.items():
         workspace.labels.save(name, breast, truth[breast["patient"], breast["laterality"]])
@@ -80,7 +81,7 @@ def test_labels_are_changed_removed_and_kept(tmp_path):
         store.save(name, breast(name, "L", None), label)
     store.remove("b")
     assert LabelStore(tmp_path).rows == {"a": breast("a", "L", 1)}
-    assert cases.read_table(store.table) == [breast("a", "L", "1")]
+    assert read_rows(store.table) == [breast("a", "L", "1")]
     with pytest.raises(InputError, match="has no label"):
         store.remove("b")
     store.path("a").write_text("{}")

@@ -15,7 +15,9 @@ from monai_mvfusion.cohort.datalist import load_datalist
 from monai_mvfusion.cohort.index import build_datalist
 from monai_mvfusion.cohort.phantoms import write_phantoms
 from monai_mvfusion.workflows import export
+from tests import pages
 from tests.integrations import host_cases as cases
+from tests.support import read_rows
 
 pytestmark = pytest.mark.integration
 
@@ -28,14 +30,17 @@ def wait_for(condition, seconds=300):
     return result
 
 
-@contextmanager
 def serving(model, studies, out, env=None):
+    command = [*cases.MVFUSION, "label", model, studies, "--out", out, "--port", "0"]
+    return serving_from(command, out.with_name("server.log"), env=env)
+
+
+@contextmanager
+def serving_from(command, log, **launch):
     import requests
 
-    log = out.with_name("server.log")
-    command = [*cases.MVFUSION, "label", model, studies, "--out", out, "--port", "0"]
     with log.open("w") as stream, requests.Session() as session:
-        process = subprocess.Popen(command, stdout=stream, stderr=stream, env=env)
+        process = subprocess.Popen(command, stdout=stream, stderr=stream, **launch)
         session.trust_env = False
 
         def address():
@@ -62,7 +67,7 @@ def serving(model, studies, out, env=None):
 @pytest.fixture(scope="module")
 def archive(tmp_path_factory):
     folder = tmp_path_factory.mktemp("études 1")
-    table = cases.read_table(write_phantoms(folder, patients=12, seed=3))
+    table = read_rows(write_phantoms(folder, patients=12, seed=3))
     cases.cut_short(folder / "images" / "PHANTOM-3-0011" / "R-CC.dcm")
     truth = {(row["patient"], row["laterality"]): int(row["label"]) for row in table}
     return SimpleNamespace(images=folder / "images", truth=truth)
@@ -196,3 +201,18 @@ def test_web_pages_get_no_answer(demo_server):
         assert "access-control-allow-origin" not in response.headers
     for path in ("/", "/docs", "/logs/", "/ohif/", "/model/mvfusion"):
         demo_server.call("GET", path, status=404)
+
+
+def test_the_manuals_page(tmp_path):
+    _install, serve, label, train, index = pages.blocks("docs/monai-label.md", "sh")
+    pages.run(tmp_path, "mvfusion", "demo", "--epochs", "1")
+    with serving_from(serve.split(), tmp_path / "server.log", cwd=tmp_path, env=pages.environment()) as server:
+        assert "probability" in pages.run_block(tmp_path, label)
+        assert Image.open(tmp_path / "breast.png").format == "PNG"
+        for number, name in enumerate(list(breasts_of(server))[:20]):
+            put_label(server, name, number % 2)
+        pages.run_block(tmp_path, f"URL={server.url}\n{train}")
+        wait_for(lambda: server.call("GET", "/train/").json().get("end_ts"))
+    assert list(tmp_path.glob("labelling/rounds/*/0001/models/model.pt"))
+    pages.run_block(tmp_path, index)
+    assert len(load_datalist(tmp_path / "labelled.json").items("training", "validation", "test")) >= 20
