@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: install demo test test-slow lint bench bench-scale
+.PHONY: install demo test test-slow test-oldest lint bench bench-scale
 
 install: .venv/installed
 
@@ -18,6 +18,13 @@ test: install
 
 test-slow: install
 	$(BIN)/pytest -q -n 2 -m slow $(ARGS)
+
+# Every ">=" of pyproject.toml as "==".
+test-oldest:
+	$(PYTHON) -m venv --clear .venv-oldest
+	grep -oE '[A-Za-z0-9_-]+>=[0-9.]+' pyproject.toml | sed 's/>=/==/' > .venv-oldest/oldest.txt
+	.venv-oldest/bin/python -m pip install --quiet -c constraints.txt -c .venv-oldest/oldest.txt -e ".[dev]"
+	.venv-oldest/bin/pytest -q -n 2 --dist loadgroup $(ARGS)
 
 lint: install
 	$(BIN)/ruff check .
