@@ -27,8 +27,8 @@ class FusionBlock(nn.Module):
     """Aggregate, then a 1x1 convolution back to one view's width, batch norm and ReLU, then the skips.
 
     Args:
-        skip_gain: the batch norm's first gain when there is a skip. A small one lets pretrained features pass almost
-            unchanged at the start, but the network is then slow to learn from the view that has no skip.
+        skip_gain: the batch norm's first gain when there is a skip. At 1 the block starts at random, as in the paper.
+            Below 1 it starts by passing on the view that has no skip, so that Fine gets pretrained features of both.
     """
 
     def __init__(self, channels: int, *, aggregation: str, skip: str, examined_view: str, skip_gain: float) -> None:
@@ -39,6 +39,9 @@ class FusionBlock(nn.Module):
         self.skips_cc, self.skips_mlo = SKIPS[skip] if examined_view == "CC" else SKIPS[skip][::-1]
         if self.skips_cc or self.skips_mlo:
             nn.init.constant_(self.norm.weight, skip_gain)
+            if skip_gain < 1:
+                identity = torch.eye(channels)[:, :, None, None]
+                self.conv.weight = nn.Parameter(self.aggregate(identity * self.skips_mlo, identity * self.skips_cc))
 
     def forward(self, cc: torch.Tensor, mlo: torch.Tensor) -> torch.Tensor:
         fused = self.norm(self.conv(self.aggregate(cc, mlo))).relu()

@@ -46,11 +46,13 @@ def write_preview(
 
     def load(breast: tuple[str, Item]) -> _Tile:
         section, item = breast
+        section = "set aside" if section == "unlabelled" and "label" in item else section
         tile = _Tile(section, item, [], [*filter(None, [item.get("status")]), *item.get("flags", [])])
         for view in VIEWS:
             tile.views.append(None)
             if not item[view]:
-                tile.doubts.append(f"no {view} view")
+                if f"{view}: " not in item.get("status", ""):
+                    tile.doubts.append(f"no {view} view")
                 continue
             try:
                 levels = cache.levels(datalist.root / item[view], size, crop=crop, store=False)

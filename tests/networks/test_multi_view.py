@@ -68,6 +68,26 @@ def test_skip_adds_the_named_view_after_the_relu(skip, examined_view, added):
     assert block(torch.ones(1, 1, 1, 1), torch.full((1, 1, 1, 1), 10.0)).item() == added
 
 
+@pytest.mark.parametrize(
+    ("aggregation", "skip", "examined_view", "expected"),
+    [
+        ("concat", "examined", "MLO", lambda cc, mlo: 0.3 * cc + mlo),
+        ("concat", "examined", "CC", lambda cc, mlo: cc + 0.3 * mlo),
+        ("concat", "auxiliary", "MLO", lambda cc, mlo: cc + 0.3 * mlo),
+        ("concat", "both", "MLO", lambda cc, mlo: 1.3 * (cc + mlo)),
+        ("average", "examined", "MLO", lambda cc, mlo: 0.075 * (cc + mlo) + mlo),
+    ],
+)
+def test_a_small_gain_starts_by_passing_on_each_channel_unmixed(aggregation, skip, examined_view, expected):
+    cc, mlo = torch.rand(2, 2, 4, 3, 3)
+    block = FusionBlock(4, aggregation=aggregation, skip=skip, examined_view=examined_view, skip_gain=0.3).eval()
+    torch.testing.assert_close(block(cc, mlo), expected(cc, mlo), atol=1e-4, rtol=0)
+
+
+def test_the_papers_gain_starts_at_random():
+    assert FusionBlock(4, aggregation="concat", skip="examined", examined_view="MLO", skip_gain=1).conv.weight.all()
+
+
 def test_a_missing_view_is_replaced_by_the_other():
     net, view = MultiViewFusionNet().eval(), torch.rand(1, 1, 64, 32)
     for pair in ([view, 0 * view], [0 * view, view]):

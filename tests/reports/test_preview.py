@@ -57,6 +57,11 @@ def test_doubtful_breasts_come_first_with_their_reasons(images, written):
     assert any(line.startswith("MLO: cannot be read") for line in written)
 
 
+def test_a_labelled_breast_with_a_blank_view_is_set_aside_with_one_reason(images, written):
+    write_preview(DataList(images, {"unlabelled": [item("a", CC=None, label=0, status="CC: blank")]}), images / "out")
+    assert written[-2:] == ["L, benign, set aside", "CC: blank"]
+
+
 def test_long_text_stays_in_its_tile(images, written):
     write_preview(DataList(images, {"unlabelled": [item("Zoë\n" + "W" * 500, flags=["why " * 500])]}), images / "out")
     assert sum(line.endswith("…") for line in written) == 2
