@@ -5,6 +5,7 @@ import logging
 from pathlib import Path
 from typing import Any
 
+from monai_mvfusion import __version__
 from monai_mvfusion.errors import InputError
 from monai_mvfusion.files import StrPath, read_json, require_empty, write_bytes
 
@@ -76,7 +77,8 @@ def configs_for(bundle: Path, *, trust: bool, shown_as: object = None) -> Path:
     if edited and not trust:
         raise InputError(
             f"{shown_as or bundle} has edited configs ({', '.join(edited)}), and a config can run any code. "
-            "Read them, and pass --trust to run them."
+            f"If it is from a later monai-mvfusion than {__version__}, upgrade. Otherwise read them, and pass --trust "
+            "to run them."
         )
     return bundle / "configs" if edited else CONFIGS
 

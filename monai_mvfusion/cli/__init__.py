@@ -78,7 +78,7 @@ def _parser() -> argparse.ArgumentParser:
 def _list_settings(command: Command) -> str:
     if not command.config:
         return ""
-    ids = options_of(read_json(CONFIGS / command.config))
+    ids = command.heeds.split() or options_of(read_json(CONFIGS / command.config))
     usable = (flag(name) for name in ids if name not in (*_SET_BY_ARGUMENTS, *command.refuses.split()))
     names = ", ".join(name for name in usable if name not in command.names)
     lines = textwrap.wrap(names, 78, initial_indent="  ", subsequent_indent="  ", break_on_hyphens=False)

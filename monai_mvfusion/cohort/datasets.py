@@ -116,5 +116,6 @@ DATASETS = {
 def get_dataset(name: str | None) -> PublicSet:
     if name is None:
         return PublicSet()
-    check_choice("--dataset", name := str(name).lower(), DATASETS)
+    name = {key.lower(): key for key in DATASETS}.get(str(name).lower(), name)
+    check_choice("--dataset", name, DATASETS)
     return DATASETS[name]

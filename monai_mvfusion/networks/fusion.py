@@ -4,21 +4,23 @@ import torch
 from torch import nn
 
 
-class AverageViews(nn.Module):
-    widening = 1
+class Aggregation(nn.Module):
+    widening = 1  # the result's channels, in those of one view
 
+
+class AverageViews(Aggregation):
     def forward(self, cc: torch.Tensor, mlo: torch.Tensor) -> torch.Tensor:
         return (cc + mlo) / 2
 
 
-class ConcatViews(nn.Module):
+class ConcatViews(Aggregation):
     widening = 2
 
     def forward(self, cc: torch.Tensor, mlo: torch.Tensor) -> torch.Tensor:
         return torch.cat([cc, mlo], dim=1)
 
 
-AGGREGATIONS: dict[str, type[AverageViews | ConcatViews]] = {"average": AverageViews, "concat": ConcatViews}
+AGGREGATIONS: dict[str, type[Aggregation]] = {"average": AverageViews, "concat": ConcatViews}
 # Whether the examined view, then the auxiliary one, is added after the ReLU.
 SKIPS = {"none": (False, False), "examined": (True, False), "auxiliary": (False, True), "both": (True, True)}
 
@@ -28,7 +30,8 @@ class FusionBlock(nn.Module):
 
     Args:
         skip_gain: the batch norm's first gain when there is a skip. At 1 the block starts at random, as in the paper.
-            Below 1 it starts by passing on the view that has no skip, so that Fine gets pretrained features of both.
+            Below 1, and with one view skipped, it starts by passing on the other, so that Fine gets pretrained
+            features of both.
     """
 
     def __init__(self, channels: int, *, aggregation: str, skip: str, examined_view: str, skip_gain: float) -> None:
@@ -39,9 +42,10 @@ class FusionBlock(nn.Module):
         self.skips_cc, self.skips_mlo = SKIPS[skip] if examined_view == "CC" else SKIPS[skip][::-1]
         if self.skips_cc or self.skips_mlo:
             nn.init.constant_(self.norm.weight, skip_gain)
-            if skip_gain < 1:
-                identity = torch.eye(channels)[:, :, None, None]
-                self.conv.weight = nn.Parameter(self.aggregate(identity * self.skips_mlo, identity * self.skips_cc))
+        if self.skips_cc != self.skips_mlo and skip_gain < 1:
+            # Where the aggregation keeps the views apart, CC's channels come first and MLO's last.
+            parts = nn.init.zeros_(self.conv.weight).detach().split(channels, dim=1)
+            nn.init.dirac_(parts[-1] if self.skips_cc else parts[0])
 
     def forward(self, cc: torch.Tensor, mlo: torch.Tensor) -> torch.Tensor:
         fused = self.norm(self.conv(self.aggregate(cc, mlo))).relu()

@@ -105,4 +105,7 @@ class Claim:
 
     def _refuse_unless_replaceable(self, stored: Settings, differences: list[str]) -> None:
         if not (self.overwrite or stored.demo):
-            raise InputError(f"{self.folder.root} holds another training: {'; '.join(differences)}. {HOW_TO_REPLACE}")
+            raise InputError(
+                f"{self.folder.root} holds another training: {'; '.join(differences)}. To carry on with it, give the "
+                "earlier values. Otherwise train into another folder, or pass --overwrite to replace it."
+            )

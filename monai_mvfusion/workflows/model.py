@@ -37,6 +37,8 @@ class Model:
 def open_model(source: StrPath, *, trust: bool = False) -> Iterator[Model]:
     """Open a run, an exported zip or an unpacked one. A zip stays unpacked in a temporary folder while it is open."""
     source = Path(source).absolute()
+    if not source.exists():
+        raise InputError(f"{source}: no such run or exported zip.")
     with ExitStack() as stack:
         if source.is_file():
             root = unpack(source, Path(stack.enter_context(TemporaryDirectory(prefix="mvfusion-"))))

@@ -40,7 +40,8 @@ def test_help_lists_the_settings_that_a_command_takes(capsys):
 
     assert {"--fusion-point", "--batch-size", "--device", "--start-from"} <= listed("train")
     assert {"--bundle-root", "--datalist", "--optimizer"}.isdisjoint(listed("train"))
-    assert "--precision" in listed("predict") and "--epochs" not in listed("predict")
+    assert "--precision" in listed("predict") and {"--epochs", "--breasts"}.isdisjoint(listed("predict"))
+    assert "--crop" in listed("preview") and "--epochs" not in listed("preview")
     assert "--start-from" not in listed("crossval")
 
 
@@ -68,6 +69,7 @@ def test_ids_are_read_however_they_are_spelled(words):
         ("train my list.json --out run", "one argument too many"),
         ("index dir --out a.json --label t.csv", "Did you mean '--labels'"),
         ("index dir --out labels.csv", r"\.json file"),
+        ("verify absent.zip", "absent.zip: no such run or exported zip"),
         ("predict run absent --out out", "no such folder"),
     ],
 )

@@ -4,10 +4,11 @@ from collections import Counter
 import pytest
 from pydicom import Dataset
 
+from monai_mvfusion.cohort.datasets import DATASETS, PublicSet
 from monai_mvfusion.cohort.index import build_datalist, find_breasts
 from monai_mvfusion.cohort.splits import check_no_leak
 from monai_mvfusion.errors import InputError
-from tests.cohort.archive import assert_every_file_is_listed_once, dicom, labels, pairs, reasons
+from tests.cohort.archive import assert_every_file_is_listed_once, dicom, labels, pairs, reasons, study, table
 from tests.cohort.public_sets import cbis_image, write_cbis_ddsm, write_rsna, write_vindr
 from tests.support import read_rows
 
@@ -51,6 +52,13 @@ def test_cbis_ddsm_joins_its_images_and_lesions_into_breasts(tmp_path, caplog):
     }
     assert "labels may be missing" in caplog.text
     check_no_leak(datalist)
+
+
+def test_a_new_data_set_needs_one_entry(tmp_path, monkeypatch):
+    monkeypatch.setitem(DATASETS, "INbreast", PublicSet(tables=["cases.csv"], rules={"columns": {"label": "truth"}}))
+    study(tmp_path, "A")
+    table(tmp_path, "patient,side,truth", "A,L,1", name="cases.csv")
+    assert labels(find_breasts(tmp_path, dataset="inbreast")) == {("A", "L"): 1}
 
 
 def test_an_unknown_data_set_is_refused(tmp_path):

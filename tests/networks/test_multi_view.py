@@ -9,6 +9,7 @@ from monai_mvfusion import MultiViewFusionNet
 from monai_mvfusion.errors import InputError
 from monai_mvfusion.networks import AGGREGATIONS, BACKBONES, FUSION_POINTS, POOLINGS, SKIPS, FusionBlock
 from monai_mvfusion.networks.backbones import build_resnet
+from monai_mvfusion.networks.fusion import Aggregation
 
 
 @pytest.fixture(autouse=True)
@@ -74,14 +75,25 @@ def test_skip_adds_the_named_view_after_the_relu(skip, examined_view, added):
         ("concat", "examined", "MLO", lambda cc, mlo: 0.3 * cc + mlo),
         ("concat", "examined", "CC", lambda cc, mlo: cc + 0.3 * mlo),
         ("concat", "auxiliary", "MLO", lambda cc, mlo: cc + 0.3 * mlo),
-        ("concat", "both", "MLO", lambda cc, mlo: 1.3 * (cc + mlo)),
-        ("average", "examined", "MLO", lambda cc, mlo: 0.075 * (cc + mlo) + mlo),
+        ("average", "examined", "MLO", lambda cc, mlo: 0.15 * (cc + mlo) + mlo),
     ],
 )
 def test_a_small_gain_starts_by_passing_on_each_channel_unmixed(aggregation, skip, examined_view, expected):
     cc, mlo = torch.rand(2, 2, 4, 3, 3)
     block = FusionBlock(4, aggregation=aggregation, skip=skip, examined_view=examined_view, skip_gain=0.3).eval()
     torch.testing.assert_close(block(cc, mlo), expected(cc, mlo), atol=1e-4, rtol=0)
+
+
+@pytest.mark.parametrize("skip", SKIPS)
+@pytest.mark.parametrize("rule", [torch.mul, torch.maximum, lambda cc, mlo: (cc - mlo).abs()])
+def test_a_new_fusion_rule_needs_one_entry_and_learns_from_the_start(rule, skip, monkeypatch):
+    class Rule(Aggregation):
+        forward = staticmethod(rule)
+
+    monkeypatch.setitem(AGGREGATIONS, "new", Rule)
+    block = FusionBlock(4, aggregation="new", skip=skip, examined_view="MLO", skip_gain=0.3)
+    block(*torch.rand(2, 2, 4, 3, 3)).square().sum().backward()
+    assert block.conv.weight.grad.any()
 
 
 def test_the_papers_gain_starts_at_random():
