@@ -29,9 +29,9 @@ class FusionBlock(nn.Module):
     """Aggregate, then a 1x1 convolution back to one view's width, batch norm and ReLU, then the skips.
 
     Args:
-        skip_gain: the batch norm's first gain when there is a skip. At 1 the block starts at random, as in the paper.
-            Below 1, and with one view skipped, it starts by passing on the other, so that Fine gets pretrained
-            features of both.
+        skip_gain: the batch norm's first gain when there is a skip. A small one lets pretrained features pass almost
+            unchanged at the start, but the network is then slow to learn from the view that has no skip. It must not be
+            zero, where the ReLU has no gradient.
     """
 
     def __init__(self, channels: int, *, aggregation: str, skip: str, examined_view: str, skip_gain: float) -> None:
@@ -42,10 +42,6 @@ class FusionBlock(nn.Module):
         self.skips_cc, self.skips_mlo = SKIPS[skip] if examined_view == "CC" else SKIPS[skip][::-1]
         if self.skips_cc or self.skips_mlo:
             nn.init.constant_(self.norm.weight, skip_gain)
-        if self.skips_cc != self.skips_mlo and skip_gain < 1:
-            # Where the aggregation keeps the views apart, CC's channels come first and MLO's last.
-            parts = nn.init.zeros_(self.conv.weight).detach().split(channels, dim=1)
-            nn.init.dirac_(parts[-1] if self.skips_cc else parts[0])
 
     def forward(self, cc: torch.Tensor, mlo: torch.Tensor) -> torch.Tensor:
         fused = self.norm(self.conv(self.aggregate(cc, mlo))).relu()

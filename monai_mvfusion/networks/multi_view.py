@@ -48,7 +48,7 @@ class MultiViewFusionNet(nn.Module):
         *,
         pooling: str = "average",
         dropout: float = 0.0,
-        skip_gain: float = 0.3,
+        skip_gain: float = 0.1,
     ) -> None:
         super().__init__()
         check_choice("backbone", backbone, BACKBONES)

@@ -69,35 +69,13 @@ def test_skip_adds_the_named_view_after_the_relu(skip, examined_view, added):
     assert block(torch.ones(1, 1, 1, 1), torch.full((1, 1, 1, 1), 10.0)).item() == added
 
 
-@pytest.mark.parametrize(
-    ("aggregation", "skip", "examined_view", "expected"),
-    [
-        ("concat", "examined", "MLO", lambda cc, mlo: 0.3 * cc + mlo),
-        ("concat", "examined", "CC", lambda cc, mlo: cc + 0.3 * mlo),
-        ("concat", "auxiliary", "MLO", lambda cc, mlo: cc + 0.3 * mlo),
-        ("average", "examined", "MLO", lambda cc, mlo: 0.15 * (cc + mlo) + mlo),
-    ],
-)
-def test_a_small_gain_starts_by_passing_on_each_channel_unmixed(aggregation, skip, examined_view, expected):
-    cc, mlo = torch.rand(2, 2, 4, 3, 3)
-    block = FusionBlock(4, aggregation=aggregation, skip=skip, examined_view=examined_view, skip_gain=0.3).eval()
-    torch.testing.assert_close(block(cc, mlo), expected(cc, mlo), atol=1e-4, rtol=0)
+def test_a_new_fusion_rule_needs_one_entry(monkeypatch):
+    class Maximum(Aggregation):
+        forward = staticmethod(torch.maximum)
 
-
-@pytest.mark.parametrize("skip", SKIPS)
-@pytest.mark.parametrize("rule", [torch.mul, torch.maximum, lambda cc, mlo: (cc - mlo).abs()])
-def test_a_new_fusion_rule_needs_one_entry_and_learns_from_the_start(rule, skip, monkeypatch):
-    class Rule(Aggregation):
-        forward = staticmethod(rule)
-
-    monkeypatch.setitem(AGGREGATIONS, "new", Rule)
-    block = FusionBlock(4, aggregation="new", skip=skip, examined_view="MLO", skip_gain=0.3)
-    block(*torch.rand(2, 2, 4, 3, 3)).square().sum().backward()
-    assert block.conv.weight.grad.any()
-
-
-def test_the_papers_gain_starts_at_random():
-    assert FusionBlock(4, aggregation="concat", skip="examined", examined_view="MLO", skip_gain=1).conv.weight.all()
+    monkeypatch.setitem(AGGREGATIONS, "maximum", Maximum)
+    net, image = MultiViewFusionNet(aggregation="maximum", skip="none").eval(), torch.rand(1, 2, 64, 32)
+    torch.testing.assert_close(net(image), net(image.flip(1)))
 
 
 def test_a_missing_view_is_replaced_by_the_other():
