@@ -59,7 +59,7 @@ def write_job(
     everyone = {"min_clients": len(plan.sites), "mandatory_clients": plan.sites}
     deploy_map = {"app_server": ["server"], "app_site": plan.sites}
     write_json(out / "meta.json", {"name": "mvfusion", "resource_spec": {}, "deploy_map": deploy_map} | everyone)
-    logger.info(f"{len(plan.sites)} sites are to train for {settings.recipe.epochs} epochs, in {plan.rounds} rounds.")
+    logger.info(f"Wrote a job for {len(plan.sites)} sites: {settings.recipe.epochs} epochs in {plan.rounds} rounds.")
     return out
 
 
