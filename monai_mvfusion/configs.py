@@ -5,7 +5,6 @@ import logging
 from pathlib import Path
 from typing import Any
 
-from monai_mvfusion import __version__
 from monai_mvfusion.errors import InputError
 from monai_mvfusion.files import StrPath, read_json, require_empty, write_bytes
 
@@ -77,8 +76,7 @@ def configs_for(bundle: Path, *, trust: bool, shown_as: object = None) -> Path:
     if edited and not trust:
         raise InputError(
             f"{shown_as or bundle} has edited configs ({', '.join(edited)}), and a config can run any code. "
-            f"If it is from a later monai-mvfusion than {__version__}, upgrade. Otherwise read them, and pass --trust "
-            "to run them."
+            "If it is from a later monai-mvfusion, upgrade. Otherwise read them, and pass --trust to run them."
         )
     return bundle / "configs" if edited else CONFIGS
 
