@@ -10,10 +10,7 @@ from typing import Any, NoReturn
 
 from monai_mvfusion import __version__, console
 from monai_mvfusion.cli.commands import ARCHIVE_OPTIONS, COMMANDS, Command
-from monai_mvfusion.configs import CONFIGS, options_of
 from monai_mvfusion.errors import InputError, flag, suggest
-from monai_mvfusion.files import read_json
-from monai_mvfusion.integrations.deploy.host import load_cuda_runtime
 
 _SET_BY_ARGUMENTS = {"bundle_root", "datalist", "output_dir"}
 
@@ -27,6 +24,8 @@ def main(argv: Sequence[str] | None = None) -> None:
     console.set_up()
     name, options = parse(sys.argv[1:] if argv is None else argv)
     command = COMMANDS[name]
+    from monai_mvfusion.integrations.deploy.host import load_cuda_runtime
+
     load_cuda_runtime()
     result = resolve_name(f"monai_mvfusion.{command.function}")(**options)
     if command.next_step and console.is_first_process():
@@ -40,7 +39,7 @@ def parse(argv: Sequence[str]) -> tuple[str, dict[str, Any]]:
     words = [_hyphenated(word) for word in argv] or ["--help"]
     if not words[0].startswith("-") and words[0] not in COMMANDS:
         raise InputError(f"There is no command {words[0]!r}. {suggest(words[0], COMMANDS)}")
-    known, rest = _parser().parse_known_args(words)
+    known, rest = _parser(words[0]).parse_known_args(words)
     options = vars(known)
     name = options.pop("command")
     if name == "predict":
@@ -52,7 +51,7 @@ def parse(argv: Sequence[str]) -> tuple[str, dict[str, Any]]:
     return name, options | _config_ids(rest)
 
 
-def _parser() -> argparse.ArgumentParser:
+def _parser(asked: str) -> argparse.ArgumentParser:
     parser = _Parser(
         prog="mvfusion",
         description="Classify a breast from its CC and MLO mammograms. Research software, not a medical device.",
@@ -61,11 +60,12 @@ def _parser() -> argparse.ArgumentParser:
     parser.add_argument("--version", action="version", version=__version__)
     commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
     for name, command in COMMANDS.items():
+        settings = _list_settings(command) if name == asked and command.config else ""
         subparser = commands.add_parser(
             name,
             help=command.summary,
             description=command.summary,
-            epilog=f"{_list_settings(command)}Example:\n  mvfusion {name} {command.example}",
+            epilog=f"{settings}Example:\n  mvfusion {name} {command.example}",
             formatter_class=argparse.RawDescriptionHelpFormatter,
             argument_default=argparse.SUPPRESS,
             allow_abbrev=False,
@@ -76,8 +76,10 @@ def _parser() -> argparse.ArgumentParser:
 
 
 def _list_settings(command: Command) -> str:
-    if not command.config:
-        return ""
+    # Imported here, or `mvfusion --help` would take twice as long.
+    from monai_mvfusion.configs import CONFIGS, options_of
+    from monai_mvfusion.files import read_json
+
     ids = command.heeds.split() or options_of(read_json(CONFIGS / command.config))
     usable = (flag(name) for name in ids if name not in (*_SET_BY_ARGUMENTS, *command.refuses.split()))
     names = ", ".join(name for name in usable if name not in command.names)
