@@ -80,8 +80,8 @@ def _list_settings(command: Command) -> str:
     from monai_mvfusion.configs import CONFIGS, options_of
     from monai_mvfusion.files import read_json
 
-    ids = command.heeds.split() or options_of(read_json(CONFIGS / command.config))
-    usable = (flag(name) for name in ids if name not in (*_SET_BY_ARGUMENTS, *command.refuses.split()))
+    ids = command.help_lists.split() or options_of(read_json(CONFIGS / command.config))
+    usable = (flag(name) for name in ids if name not in (*_SET_BY_ARGUMENTS, *command.help_omits.split()))
     names = ", ".join(name for name in usable if name not in command.names)
     lines = textwrap.wrap(names, 78, initial_indent="  ", subsequent_indent="  ", break_on_hyphens=False)
     return "\n".join([f"settings of {command.config}, each followed by its value:", *lines, "\n"])

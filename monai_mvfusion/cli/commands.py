@@ -61,8 +61,8 @@ class Command:
     example: str
     next_step: str = ""
     config: str = ""  # the config whose IDs are further options
-    refuses: str = ""  # those of its IDs that --help leaves out
-    heeds: str = ""  # or else the only ones that it lists
+    help_omits: str = ""  # those of its IDs that make no sense here
+    help_lists: str = ""  # or else the only ones that do
 
     @property
     def names(self) -> dict[str, dict[str, Any]]:
@@ -96,9 +96,9 @@ COMMANDS = {
         "datalist --out --preset --dataset-dir",
         "Draw what the network will see, with doubtful breasts first.",
         "list.json --out preview",
-        "look at the sheets, then mvfusion train {datalist} --out run",
+        "look at the sheets, then train or predict with {datalist}",
         "train.json",
-        heeds="image_size crop",
+        help_lists="image_size crop",
     ),
     "train": Command(
         "workflows:train",
@@ -131,7 +131,7 @@ COMMANDS = {
         "list.json --out crossval --folds 5",
         "open {out}/report.html, then mvfusion train {datalist} --out run",
         "train.json",
-        refuses="start_from trust match_ids",
+        help_omits="start_from trust match_ids",
     ),
     "ablate": Command(
         "workflows:ablate",
@@ -140,7 +140,7 @@ COMMANDS = {
         "list.json --out table1 --table fusion --seeds 3 --preset paper",
         "read {out}/ablation.md",
         "train.json",
-        refuses="start_from trust match_ids fusion_point aggregation skip",
+        help_omits="start_from trust match_ids fusion_point aggregation skip",
     ),
     "federate": Command(
         "integrations.flare:federate",
@@ -149,7 +149,7 @@ COMMANDS = {
         "north.json south.json --out run --rounds 20",
         "mvfusion evaluate {out} LIST.json --out evaluation",
         "train.json",
-        refuses="start_from trust match_ids dataset_dir",
+        help_omits="start_from trust match_ids dataset_dir",
     ),
     "federate-job": Command(
         "integrations.flare:write_job",
@@ -158,7 +158,7 @@ COMMANDS = {
         "north south --out job --rounds 20",
         "have each site write its local/mvfusion.json, then nvflare job submit -j {out}",
         "train.json",
-        refuses="start_from trust match_ids dataset_dir overwrite device precision",
+        help_omits="start_from trust match_ids dataset_dir overwrite device precision",
     ),
     "calibrate": Command(
         "workflows:calibrate",

@@ -71,6 +71,11 @@ def test_a_workbook_reads_as_it_looks(tmp_path):
             read(path, sheet=sheet)
 
 
+@pytest.mark.parametrize(("text", "meaning"), [("false", False), ("no", False), ("0", False), ("True", True)])
+def test_a_switch_given_as_text_means_what_it_says(text, meaning):
+    assert Rules.parse({"any_lesion": text}, {}).any_lesion is meaning
+
+
 def test_birads_is_mapped_only_as_the_user_says(tmp_path):
     path = table(tmp_path, "Code,BI-RADS", "a,1", "b,BI-RADS 2", "c,4A", "d,5.0", "e,")
     found = read(path, columns={"patient": "code"}, label_map="1=skip, 2=benign,4=1,5=1")

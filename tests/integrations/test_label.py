@@ -158,7 +158,7 @@ def test_a_picture_shows_both_views_or_why_not(workspace, tmp_path):
     for other in (item["MLO"], None, bad):
         write_picture(tmp_path / "breast.png", item | {"MLO": other})
         cc, mlo = np.hsplit(np.asarray(Image.open(tmp_path / "breast.png")), 2)
-        assert cc[:, :100].mean() > cc[:, -100:].mean() and mlo[-40:].max() > 240
+        assert cc[:, :100].mean() > cc[:, -100:].mean() and mlo[-40:].max() >= 253  # OpenCV 4 smooths text
         means.append(mlo[:-100].mean())
     assert means[0] > 20 and means[1:] == [0, 0]
 
