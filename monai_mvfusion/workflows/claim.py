@@ -34,17 +34,14 @@ class Stored:
 class Claim:
     def __init__(self, folder: RunFolder, *, config_dir: Path, overwrite: bool) -> None:
         self.folder, self.config_dir, self.overwrite = folder, config_dir, overwrite
-        self._lock: ExitStack | None = None
+        self._held = ExitStack()
 
     def take(self, wanted: Settings, datalist: DataList) -> Stored:
         """Lock the folder, unless its training has finished."""
         # Look before locking: even a lock file would change a finished run, or a folder that is refused.
         if (stored := Stored(self._same_training(wanted, datalist))).finished:
             return stored
-        if self._lock is None:
-            lock = ExitStack()
-            lock.enter_context(locked(self.folder.root))
-            self._lock = lock
+        self._held.enter_context(locked(self.folder.root))
         for name in ("", "models", "private", "logs", "configs", "docs"):
             remove_partial_files(self.folder.root / name)
         best = self._same_training(wanted, datalist)
@@ -66,14 +63,13 @@ class Claim:
         if not (stored.best and changes):
             return True
         self._refuse_unless_replaceable(stored.best, changes)
-        self.overwrite = True
-        self.take(wanted, datalist)
+        if stored.finished:  # and so not locked yet
+            self.overwrite = True
+            self.take(wanted, datalist)
         return False
 
     def release(self) -> None:
-        if self._lock:
-            self._lock.close()
-            self._lock = None
+        self._held.close()
 
     def _same_training(self, wanted: Settings, datalist: DataList) -> Settings | None:
         """The stored settings if the folder holds this very training, or None if it may start afresh."""

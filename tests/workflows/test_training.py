@@ -2,6 +2,7 @@ import errno
 import json
 import logging
 import shutil
+from contextlib import suppress
 from pathlib import Path
 
 import pytest
@@ -94,6 +95,7 @@ def test_a_full_disk_is_explained_and_a_damaged_checkpoint_is_refused(phantoms, 
     (tmp_path / "models" / "latest.pt").write_bytes(b"damaged")
     with pytest.raises(InputError, match=r"latest\.pt is damaged"):
         train(phantoms / "list.json", tmp_path, **TINY)
+    assert train(phantoms / "list.json", tmp_path, overwrite=True, **TINY).outcome.finished
 
 
 def test_a_finished_run_says_so_and_changes_nothing(run_copy, phantoms, caplog):
@@ -121,6 +123,25 @@ def test_another_training_is_refused_with_the_difference_until_overwrite(run_cop
 
     assert train(shorter, run_copy, overwrite=True, **TINY | {"epochs": 1}).recipe.epochs == 1
     assert len(list((run_copy / "logs").glob("events*"))) == 1
+
+
+@pytest.mark.parametrize("earlier", ["interrupted", "finished demonstration"])
+def test_a_replaced_run_whose_images_changed_starts_afresh_under_the_lock(phantoms, tmp_path, monkeypatch, earlier):
+    is_demo, run = earlier != "interrupted", tmp_path / "run"
+    datalist = edited_list(phantoms, tmp_path, lambda data: setattr(data, "demo", is_demo))
+    with monkeypatch.context() as patch, suppress(KeyboardInterrupt):
+        if not is_demo:
+            interrupt_in_epoch(patch, 2)
+        train(datalist, run, **TINY)
+
+    changed = shutil.copytree(phantoms / "images", tmp_path / "changed")
+    item = load_datalist(datalist).items("training")[0]
+    shutil.copy(changed / item["CC"], changed / item["MLO"])
+    with FileLock(run / ".lock"), pytest.raises(InputError, match="Another process"):
+        train(datalist, run, dataset_dir=changed, overwrite=not is_demo, **TINY)
+    train(datalist, run, dataset_dir=changed, overwrite=not is_demo, **TINY)
+    train(datalist, tmp_path / "fresh", dataset_dir=changed, **TINY)
+    assert same_weights(run / "models" / "latest.pt", tmp_path / "fresh" / "models" / "latest.pt")
 
 
 def test_a_loss_that_is_not_finite_stops_before_the_old_model_is_touched(run_copy, phantoms):
