@@ -103,5 +103,5 @@ class Claim:
         if not (self.overwrite or stored.demo):
             raise InputError(
                 f"{self.folder.root} holds another training: {'; '.join(differences)}. To carry on with it, give the "
-                "earlier values. Otherwise train into another folder, or pass --overwrite to replace it."
+                f"earlier values. Otherwise {HOW_TO_REPLACE.lower()}"
             )
