@@ -6,12 +6,12 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from monai_mvfusion.cohort.matching import IdMatcher, NamedFile
 from monai_mvfusion.cohort.pairing import breast_key, content, kind, visit
 from monai_mvfusion.cohort.people import PLACEHOLDER, mixed_groups, split_people
-from monai_mvfusion.cohort.rows import Row
 from monai_mvfusion.cohort.rules import Rules
 from monai_mvfusion.cohort.scan import Skipped, under
+from monai_mvfusion.cohort.tables.matching import IdMatcher, NamedFile
+from monai_mvfusion.cohort.tables.rows import Row
 from monai_mvfusion.errors import InputError
 from monai_mvfusion.imaging import Header
 

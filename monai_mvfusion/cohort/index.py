@@ -10,17 +10,17 @@ from typing import Any
 
 from monai_mvfusion.cohort.audit import audit_breasts
 from monai_mvfusion.cohort.datalist import VIEWS, DataList, Item
-from monai_mvfusion.cohort.datasets import PublicSet, get_dataset
 from monai_mvfusion.cohort.identity import identify, key_folders
-from monai_mvfusion.cohort.labels import BreastFinder, given_section, label_fields, viewless_breasts
-from monai_mvfusion.cohort.matching import FileFinder, NamedFile, fill_headers
 from monai_mvfusion.cohort.pairing import Breast, breast_key, pair_headers, why_no_view
 from monai_mvfusion.cohort.phantoms import MANUFACTURER
-from monai_mvfusion.cohort.rows import Row, read_rows
 from monai_mvfusion.cohort.rules import NO_COLUMN, Rules
 from monai_mvfusion.cohort.scan import Skipped, list_files, read_headers, under
 from monai_mvfusion.cohort.sections import assign_sections, parse_shares
 from monai_mvfusion.cohort.summary import commonest, summarise
+from monai_mvfusion.cohort.tables.datasets import PublicSet, get_dataset
+from monai_mvfusion.cohort.tables.labels import BreastFinder, given_section, label_fields, viewless_breasts
+from monai_mvfusion.cohort.tables.matching import FileFinder, NamedFile, fill_headers
+from monai_mvfusion.cohort.tables.rows import Row, read_rows
 from monai_mvfusion.errors import InputError
 from monai_mvfusion.files import StrPath
 from monai_mvfusion.imaging import Header

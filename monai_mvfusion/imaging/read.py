@@ -13,8 +13,8 @@ import numpy as np
 
 from monai_mvfusion.errors import ImageError
 from monai_mvfusion.files import StrPath
-from monai_mvfusion.imaging.dicom import open_dicom
-from monai_mvfusion.imaging.dicom_tags import PREAMBLE_BYTES, has_preamble, starts_with_element
+from monai_mvfusion.imaging.dicom.header import open_dicom
+from monai_mvfusion.imaging.dicom.tags import PREAMBLE_BYTES, has_preamble, starts_with_element
 from monai_mvfusion.imaging.grayscale import Grayscale
 from monai_mvfusion.imaging.header import Header, Opened, Side, UnusableError
 from monai_mvfusion.imaging.pictures import open_picture

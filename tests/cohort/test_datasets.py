@@ -4,9 +4,9 @@ from collections import Counter
 import pytest
 from pydicom import Dataset
 
-from monai_mvfusion.cohort.datasets import DATASETS, PublicSet
 from monai_mvfusion.cohort.index import build_datalist, find_breasts
 from monai_mvfusion.cohort.splits import check_no_leak
+from monai_mvfusion.cohort.tables.datasets import DATASETS, PublicSet
 from monai_mvfusion.errors import InputError
 from tests.cohort.archive import assert_every_file_is_listed_once, dicom, labels, pairs, reasons, study, table
 from tests.cohort.public_sets import cbis_image, write_cbis_ddsm, write_rsna, write_vindr

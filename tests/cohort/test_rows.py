@@ -3,9 +3,9 @@ import datetime
 import openpyxl
 import pytest
 
-from monai_mvfusion.cohort import tables
-from monai_mvfusion.cohort.rows import read_rows
 from monai_mvfusion.cohort.rules import Rules
+from monai_mvfusion.cohort.tables import reading as tables
+from monai_mvfusion.cohort.tables.rows import read_rows
 from monai_mvfusion.errors import InputError
 from tests.cohort.archive import table
 

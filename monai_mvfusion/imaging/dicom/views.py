@@ -3,7 +3,7 @@
 import re
 from functools import lru_cache
 
-from monai_mvfusion.imaging.dicom_tags import Tags
+from monai_mvfusion.imaging.dicom.tags import Tags
 
 # CID 4014 and CID 4015: the SNOMED CT code, then the older one that comes under SRT, SNM3 or 99SDM.
 _VIEWS = {

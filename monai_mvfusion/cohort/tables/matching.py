@@ -12,8 +12,8 @@ from pathlib import Path
 from typing import Any
 
 from monai_mvfusion.cohort.datalist import VIEWS
-from monai_mvfusion.cohort.rows import Row
 from monai_mvfusion.cohort.rules import Rules
+from monai_mvfusion.cohort.tables.rows import Row
 from monai_mvfusion.errors import InputError
 from monai_mvfusion.imaging import Header
 

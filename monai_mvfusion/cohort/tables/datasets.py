@@ -8,7 +8,7 @@ from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Any
 
-from monai_mvfusion.cohort.rows import Row
+from monai_mvfusion.cohort.tables.rows import Row
 from monai_mvfusion.errors import InputError, check_choice
 from monai_mvfusion.imaging import Header
 from monai_mvfusion.imaging.cbis import LESION_FILE, read_cbis_name

@@ -7,7 +7,7 @@ import numpy as np
 from pydicom import uid
 
 from monai_mvfusion.imaging import codecs
-from monai_mvfusion.imaging.dicom_tags import PIXEL_DATA, UNDEFINED_LENGTH, DicomFile, Tags
+from monai_mvfusion.imaging.dicom.tags import PIXEL_DATA, UNDEFINED_LENGTH, DicomFile, Tags
 from monai_mvfusion.imaging.grayscale import Grayscale, Lut, Window
 from monai_mvfusion.imaging.header import UnusableError
 

@@ -8,9 +8,9 @@ from typing import BinaryIO, cast
 from pydicom import uid
 
 from monai_mvfusion.imaging.cbis import LESION_FILE, read_cbis_name
-from monai_mvfusion.imaging.dicom_pixels import decode_dicom
-from monai_mvfusion.imaging.dicom_tags import DicomFile, Tags, parse_dicom
-from monai_mvfusion.imaging.dicom_views import IMPLANT_DISPLACED, plain_words, quarter_turns, read_view
+from monai_mvfusion.imaging.dicom.pixels import decode_dicom
+from monai_mvfusion.imaging.dicom.tags import DicomFile, Tags, parse_dicom
+from monai_mvfusion.imaging.dicom.views import IMPLANT_DISPLACED, plain_words, quarter_turns, read_view
 from monai_mvfusion.imaging.header import Header, Opened, Person, Side, size_refusal
 
 # Film and computed radiography plates arrive under general modalities.

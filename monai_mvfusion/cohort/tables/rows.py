@@ -11,7 +11,7 @@ from pathlib import Path
 
 from monai_mvfusion.cohort.datalist import VIEWS
 from monai_mvfusion.cohort.rules import NO_COLUMN, Rules
-from monai_mvfusion.cohort.tables import Table, plain, read_table
+from monai_mvfusion.cohort.tables.reading import Table, plain, read_table
 from monai_mvfusion.errors import InputError, suggest
 
 logger = logging.getLogger(__name__)

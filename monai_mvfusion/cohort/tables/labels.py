@@ -5,10 +5,10 @@ from collections import defaultdict
 from collections.abc import Iterable, Sequence
 
 from monai_mvfusion.cohort.datalist import SPLIT_SECTIONS, VIEWS, Item
-from monai_mvfusion.cohort.matching import IdMatcher
 from monai_mvfusion.cohort.pairing import Breast, visit, why_no_view
-from monai_mvfusion.cohort.rows import SKIP, Row
 from monai_mvfusion.cohort.rules import Rules
+from monai_mvfusion.cohort.tables.matching import IdMatcher
+from monai_mvfusion.cohort.tables.rows import SKIP, Row
 from monai_mvfusion.errors import InputError
 from monai_mvfusion.imaging import Header
 

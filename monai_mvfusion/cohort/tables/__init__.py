@@ -1,0 +1,1 @@
+"""Label tables: reading them, and matching their rows to images and breasts."""

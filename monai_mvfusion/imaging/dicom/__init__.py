@@ -1,0 +1,1 @@
+"""DICOM files: their tags, what kind of view they are, and their pixels."""
