@@ -40,4 +40,4 @@ def test_an_installed_package_runs_the_demo_and_has_its_bundle(source, tmp_path)
     }
     refusal = subprocess.run([mvfusion, "quantize", "mvfusion-demo/run"], cwd=folder, capture_output=True, text=True)
     run(python, "-m", *shlex.split(refusal.stderr.partition("Install it with: ")[2]))
-    run(python, "-c", "from monai_mvfusion.workflows.int8 import onnxruntime; onnxruntime()")
+    run(python, "-c", "from monai_mvfusion.inference.int8 import onnxruntime; onnxruntime()")

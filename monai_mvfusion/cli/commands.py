@@ -71,7 +71,7 @@ class Command:
 
 COMMANDS = {
     "demo": Command(
-        "workflows.demo:demo",
+        "workflows.commands.demo:demo",
         "--out?",
         "Index, train, predict and evaluate on made-up studies.",
         "--out demo",
@@ -92,7 +92,7 @@ COMMANDS = {
         "export --labels biopsies.xlsx --out list.json",
     ),
     "preview": Command(
-        "workflows.commands:preview",
+        "workflows:preview",
         "datalist --out --preset --dataset-dir",
         "Draw what the network will see, with doubtful breasts first.",
         "list.json --out preview",

@@ -1,15 +1,19 @@
 """Run, cross-validate, ablate and export a bundle."""
 
 from monai_mvfusion.configs import init
-from monai_mvfusion.workflows.commands import evaluate, predict, preview, train
-from monai_mvfusion.workflows.model import open_model
+from monai_mvfusion.runs.model import open_model
+from monai_mvfusion.runs.settings import Settings
+from monai_mvfusion.workflows.commands.ablate import ablate
+from monai_mvfusion.workflows.commands.calibrate import calibrate
+from monai_mvfusion.workflows.commands.crossval import crossval
+from monai_mvfusion.workflows.commands.evaluate import evaluate
+from monai_mvfusion.workflows.commands.export import export
+from monai_mvfusion.workflows.commands.predict import predict
+from monai_mvfusion.workflows.commands.preview import preview
+from monai_mvfusion.workflows.commands.quantize import quantize
+from monai_mvfusion.workflows.commands.train import train
+from monai_mvfusion.workflows.commands.verify import verify
 from monai_mvfusion.workflows.predictor import Predictor
-from monai_mvfusion.workflows.quantization import quantize
-from monai_mvfusion.workflows.recalibration import calibrate
-from monai_mvfusion.workflows.self_test import verify
-from monai_mvfusion.workflows.settings import Settings
-from monai_mvfusion.workflows.sharing import export
-from monai_mvfusion.workflows.studies import ablate, crossval
 
 __all__ = [
     "Predictor",

@@ -12,14 +12,14 @@ from torch.utils.tensorboard import SummaryWriter
 from monai_mvfusion.configs import copy_bundle
 from monai_mvfusion.evaluation.calibration import choose_threshold, fit_calibration
 from monai_mvfusion.files import write_json
+from monai_mvfusion.inference import precision
+from monai_mvfusion.runs.folder import mark_private
+from monai_mvfusion.runs.model import Model, cautions, save_model, save_tensors
+from monai_mvfusion.runs.selection import is_best_so_far, mark_finished, with_epoch
+from monai_mvfusion.runs.settings import Settings
 from monai_mvfusion.training import Hardware, ValidationScores, distributed
 from monai_mvfusion.training.metrics import margins_of
-from monai_mvfusion.workflows import precision
 from monai_mvfusion.workflows.job import TrainingJob
-from monai_mvfusion.workflows.layout import mark_private
-from monai_mvfusion.workflows.model import Model, cautions, save_model, save_tensors
-from monai_mvfusion.workflows.selection import is_best_so_far, mark_finished, with_epoch
-from monai_mvfusion.workflows.settings import Settings
 
 logger = logging.getLogger(__name__)
 

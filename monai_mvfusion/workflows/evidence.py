@@ -1,28 +1,20 @@
 """The steps of evaluate.json after its evaluator is built: score unseen patients and write the three result files."""
 
-import logging
-from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 from monai.engines import SupervisedEvaluator
 
-from monai_mvfusion.cohort.datalist import VIEWS, Item
+from monai_mvfusion.cohort.datalist import Item
 from monai_mvfusion.errors import InputError, check_choice
-from monai_mvfusion.evaluation.intervals import as_text
-from monai_mvfusion.evaluation.metrics import METRICS, PAPER_METRICS, count_breasts, score_rows
-from monai_mvfusion.files import StrPath, read_json, write_json
-from monai_mvfusion.reports.report import write_report
-from monai_mvfusion.reports.tables import write_predictions
+from monai_mvfusion.evaluation.metrics import count_breasts
+from monai_mvfusion.files import StrPath
+from monai_mvfusion.inference.scores import score_each_view
+from monai_mvfusion.runs.folder import RunFolder, refuse_other_results
+from monai_mvfusion.runs.model import trained_settings
+from monai_mvfusion.runs.results import training_counts, write_evidence
+from monai_mvfusion.runs.seen import UNKNOWN_OVERLAP, Seen, leave_out
 from monai_mvfusion.training import distributed
-from monai_mvfusion.workflows.layout import RunFolder, mark_private, refuse_other_results
-from monai_mvfusion.workflows.model import cautions, trained_settings
-from monai_mvfusion.workflows.scoring import score_items
-from monai_mvfusion.workflows.seen import UNKNOWN_OVERLAP, Seen, leave_out
-from monai_mvfusion.workflows.settings import Settings
-from monai_mvfusion.workflows.training_data import require_files
-
-logger = logging.getLogger(__name__)
 
 
 def labelled_breasts(
@@ -70,55 +62,3 @@ def evaluate_to_folder(
             facts={"threshold": settings.threshold, "left_out": left_out},
         )
     )
-
-
-def score_each_view(evaluator: SupervisedEvaluator, settings: Settings, items: list[Item]) -> list[Item]:
-    """Scored breasts. If the model can, those with two views are also scored from each view alone."""
-    require_files(items)
-    rows = [item | score for item, score in zip(items, score_items(evaluator, settings, items), strict=True)]
-    pairs = [row for row in rows if row["status"] == "ok" and settings.recipe.single_views]
-    for view, other in (VIEWS, VIEWS[::-1]):
-        alone = score_items(evaluator, settings, [row | {other: None, "status": None} for row in pairs])
-        for row, score in zip(pairs, alone, strict=True):
-            row[f"probability_{view}"], row[f"prediction_{view}"] = score["probability"], score["prediction"]
-    return rows
-
-
-def write_evidence(
-    out: Path,
-    *,
-    title: str,
-    rows: list[Item],
-    settings: Settings,
-    runs: Sequence[RunFolder],
-    cohort: dict[str, dict[str, int]],
-    notes: list[str],
-    facts: dict[str, Any],
-) -> dict[str, Any]:
-    notes = cautions(settings) + notes
-    metrics: dict[str, Any] = score_rows(rows) | facts | {"demo": settings.demo, "notes": notes}
-    mark_private(out)
-    write_predictions(out / "predictions.csv", rows)
-    write_json(out / "metrics.json", metrics)
-    write_report(
-        out / "report.html",
-        title=title,
-        rows=rows,
-        metrics=metrics,
-        settings=settings.model_dump(mode="json", exclude={"threshold", "outcome"} if runs[1:] else None),
-        histories=[read_json(run.history) for run in runs if run.history.exists()],
-        cohort=cohort,
-        notes=notes,
-        demo=settings.demo,
-    )
-    for note in notes:
-        logger.info(note)
-    for name in PAPER_METRICS:
-        logger.info(f"{METRICS[name]} (95% interval): {as_text(metrics[name])}")
-    logger.info(f"Wrote metrics.json, predictions.csv and report.html in {out}")
-    return metrics
-
-
-def training_counts(folder: RunFolder) -> dict[str, dict[str, int]]:
-    own = folder.read_datalist()
-    return {section: count_breasts(own.items(section)) for section in ("training", "validation")} if own else {}

@@ -13,8 +13,8 @@ from monai_mvfusion.cohort.datalist import VIEWS, Item
 from monai_mvfusion.errors import ImageError
 from monai_mvfusion.imaging import prepare_view, read_mammogram
 from monai_mvfusion.reports.overlays import draw_heatmap, write_heatmap
+from monai_mvfusion.runs.settings import Settings
 from monai_mvfusion.workflows.runtime import FastNetwork
-from monai_mvfusion.workflows.settings import Settings
 
 logger = logging.getLogger(__name__)
 

@@ -13,14 +13,14 @@ from monai_mvfusion.configs import CONFIGS
 from monai_mvfusion.errors import InputError
 from monai_mvfusion.files import StrPath, sha256
 from monai_mvfusion.networks.pretrained import read_weights
+from monai_mvfusion.runs.folder import RunFolder
+from monai_mvfusion.runs.model import load_weights, open_model
+from monai_mvfusion.runs.resume import HOW_TO_REPLACE, Claim, Stored
+from monai_mvfusion.runs.seen import UNKNOWN_OVERLAP, Seen, leave_out
+from monai_mvfusion.runs.settings import Settings
+from monai_mvfusion.runs.training_data import TrainingData, phantom_datalist
 from monai_mvfusion.training import distributed
 from monai_mvfusion.validation import checked
-from monai_mvfusion.workflows.claim import HOW_TO_REPLACE, Claim, Stored
-from monai_mvfusion.workflows.layout import RunFolder
-from monai_mvfusion.workflows.model import load_weights, open_model
-from monai_mvfusion.workflows.seen import UNKNOWN_OVERLAP, Seen, leave_out
-from monai_mvfusion.workflows.settings import Settings
-from monai_mvfusion.workflows.training_data import TrainingData, phantom_datalist
 
 logger = logging.getLogger(__name__)
 

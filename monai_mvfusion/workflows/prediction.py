@@ -9,16 +9,16 @@ from monai_mvfusion.cohort.datalist import DataList, Item
 from monai_mvfusion.cohort.index import find_breasts
 from monai_mvfusion.errors import InputError
 from monai_mvfusion.files import StrPath, sha256
+from monai_mvfusion.inference.journal import Journal
+from monai_mvfusion.inference.scores import Score, score_items
 from monai_mvfusion.reports.tables import write_csv, write_predictions
+from monai_mvfusion.runs.folder import RunFolder, mark_private, refuse_other_results
+from monai_mvfusion.runs.model import cautions, trained_settings
+from monai_mvfusion.runs.training_data import require_files, usable_paths
 from monai_mvfusion.training import distributed
 from monai_mvfusion.validation import checked
 from monai_mvfusion.workflows.explanations import Explainer
-from monai_mvfusion.workflows.journal import Journal
-from monai_mvfusion.workflows.layout import RunFolder, mark_private, refuse_other_results
-from monai_mvfusion.workflows.model import cautions, trained_settings
 from monai_mvfusion.workflows.runtime import FastNetwork
-from monai_mvfusion.workflows.scoring import Score, score_items
-from monai_mvfusion.workflows.training_data import require_files, usable_paths
 
 logger = logging.getLogger(__name__)
 

@@ -10,10 +10,10 @@ from typing import Any, Self
 from monai_mvfusion.cohort.datalist import VIEWS, Item
 from monai_mvfusion.errors import InputError
 from monai_mvfusion.files import StrPath
-from monai_mvfusion.workflows import launch
+from monai_mvfusion.inference.scores import score_items
+from monai_mvfusion.runs.model import Model, open_model
+from monai_mvfusion.workflows import bundle
 from monai_mvfusion.workflows.explanations import Explainer
-from monai_mvfusion.workflows.model import Model, open_model
-from monai_mvfusion.workflows.scoring import score_items
 
 
 class Predictor:
@@ -33,9 +33,9 @@ class Predictor:
             self.model = model if isinstance(model, Model) else stack.enter_context(open_model(model, trust=trust))
             self.settings = self.model.settings
             ids["bundle_root"] = self.model.folder.root
-            parser = launch.parse(["inference.json"], ids, configs=self.model.configs)
+            parser = bundle.parse(["inference.json"], ids, configs=self.model.configs)
             parser["breasts"] = None
-            self.evaluator = launch.resolve(parser, "evaluator")
+            self.evaluator = bundle.resolve(parser, "evaluator")
             self.evaluator.network.load()
             self._resources = stack.pop_all()
         self._lock = threading.Lock()

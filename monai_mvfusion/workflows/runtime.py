@@ -8,15 +8,15 @@ from torch import nn
 
 from monai_mvfusion.evaluation.heatmaps import ViewHeatmaps
 from monai_mvfusion.files import StrPath, sha256
+from monai_mvfusion.inference.int8 import Int8Network
+from monai_mvfusion.inference.precision import Guarded, Runner
+from monai_mvfusion.inference.streams import Streams
 from monai_mvfusion.networks import MultiViewFusionNet
 from monai_mvfusion.networks.folded import fold
+from monai_mvfusion.runs.folder import RunFolder
+from monai_mvfusion.runs.model import load_weights, trained_settings
 from monai_mvfusion.training import Hardware
 from monai_mvfusion.validation import checked
-from monai_mvfusion.workflows.int8 import Int8Network
-from monai_mvfusion.workflows.layout import RunFolder
-from monai_mvfusion.workflows.model import load_weights, trained_settings
-from monai_mvfusion.workflows.precision import Guarded, Runner
-from monai_mvfusion.workflows.streams import Streams
 
 
 class FastNetwork(nn.Module):

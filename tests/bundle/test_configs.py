@@ -9,8 +9,8 @@ from monai.bundle import ConfigWorkflow, verify_net_in_out
 from monai_mvfusion.configs import CONFIGS, RELEASED, config_digests
 from monai_mvfusion.errors import InputError
 from monai_mvfusion.training import distributed
-from monai_mvfusion.workflows import Settings, evaluate, init, launch, open_model, overrides, predict, train
-from monai_mvfusion.workflows.commands import requested_settings
+from monai_mvfusion.workflows import Settings, evaluate, init, open_model, overrides, predict, train
+from monai_mvfusion.workflows.bundle import parse, requested_settings, resolve
 from tests.support import TINY, flags, probabilities, python, read_rows, snapshot
 
 pytestmark = pytest.mark.filterwarnings("ignore:parsing config_file")
@@ -102,9 +102,9 @@ def test_the_stock_command_ignores_no_override(run_copy, phantoms, ids, message,
 
 def test_torchrun_without_the_distributed_config_is_refused(monkeypatch):
     monkeypatch.setattr(distributed, "world_size", lambda: 2)
-    assert overrides.wiring_edits(launch.parse(["train.json", "paper.json", "multi_gpu_train.json"], {}).get()) is None
+    assert overrides.wiring_edits(parse(["train.json", "paper.json", "multi_gpu_train.json"], {}).get()) is None
     with pytest.raises(InputError, match=r"add multi_gpu_train\.json"):
-        overrides.wiring_edits(launch.parse(["train.json"], {}).get())
+        overrides.wiring_edits(parse(["train.json"], {}).get())
 
 
 def test_monai_load_gives_the_trained_network_whatever_its_shape(phantoms, tmp_path):
@@ -120,11 +120,11 @@ def test_monai_load_gives_the_trained_network_whatever_its_shape(phantoms, tmp_p
 def learning_rates(names, phantoms, tmp_path, **ids):
     """The rate at each epoch's first step, from the config's own trainer with the network's work left out."""
     ids |= {"datalist": phantoms / "list.json", "bundle_root": tmp_path, "pretrained": False}
-    parser = launch.parse(names, ids)
+    parser = parse(names, ids)
     parser["train::handlers"] = [parser["train::handlers::3"]]
     parser["train::trainer::iteration_update"] = "$lambda engine, batch: engine.optimizer.step()"
     parser["train::dataloader"] = [0, 1]
-    trainer, rates = launch.resolve(parser, "train::trainer"), []
+    trainer, rates = resolve(parser, "train::trainer"), []
     trainer.add_event_handler(Events.EPOCH_STARTED, lambda: rates.append(trainer.optimizer.param_groups[0]["lr"]))
     trainer.run()
     return trainer.optimizer, rates

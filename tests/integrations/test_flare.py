@@ -30,9 +30,9 @@ from monai_mvfusion.integrations.flare.histogram import MarginCounts
 from monai_mvfusion.integrations.flare.protocol import Message
 from monai_mvfusion.integrations.flare.server import Federation, weighted_mean
 from monai_mvfusion.integrations.flare.site import SITE_FILE, SITE_LOG, SITE_RUNS, Site
+from monai_mvfusion.runs.folder import RunFolder
+from monai_mvfusion.runs.settings import Settings
 from monai_mvfusion.training import ClassFocalLoss
-from monai_mvfusion.workflows.layout import RunFolder
-from monai_mvfusion.workflows.settings import Settings
 
 TINY = {"image_size": [64, 32], "pretrained": False}
 

@@ -21,7 +21,7 @@ from monai_mvfusion.integrations.label.rounds import extend_split, round_stats, 
 from monai_mvfusion.integrations.label.served import ServedModel, most_uncertain
 from monai_mvfusion.integrations.label.store import LabelStore, read_label
 from monai_mvfusion.integrations.label.workspace import for_reply, open_workspace
-from monai_mvfusion.workflows.seen import Seen
+from monai_mvfusion.runs.seen import Seen
 from tests.integrations import host_cases as cases
 from tests.support import read_rows
 

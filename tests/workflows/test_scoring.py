@@ -15,9 +15,9 @@ from monai_mvfusion.cohort.datalist import DataList, load_datalist
 from monai_mvfusion.cohort.phantoms import write_phantoms
 from monai_mvfusion.errors import InputError
 from monai_mvfusion.evaluation import heatmaps
-from monai_mvfusion.workflows import Predictor, evaluate, init, predict, quantization, quantize, runtime
+from monai_mvfusion.inference.int8 import Int8Network
+from monai_mvfusion.workflows import Predictor, evaluate, init, predict, quantize, runtime
 from monai_mvfusion.workflows.explanations import breast_name
-from monai_mvfusion.workflows.int8 import Int8Network
 from tests.support import probabilities, read_rows
 
 
@@ -123,7 +123,7 @@ def test_int8_is_asked_for_checked_and_tied_to_its_weights(run_copy, phantoms, t
 
     with pytest.raises(InputError, match="mvfusion quantize"):
         scores(int8=True)
-    monkeypatch.setattr(quantization, "CALIBRATION_BREASTS", 8)
+    monkeypatch.setattr("monai_mvfusion.workflows.commands.quantize.CALIBRATION_BREASTS", 8)
     with monkeypatch.context() as patch:
         patch.setattr(Int8Network, "__call__", lambda network, image: torch.zeros(len(image), 2))
         with pytest.raises(InputError, match=r"refused: validation AUC is 0\.5000"):

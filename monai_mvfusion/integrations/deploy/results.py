@@ -7,9 +7,9 @@ from pathlib import Path
 from monai_mvfusion import __version__
 from monai_mvfusion.cohort.datalist import VIEWS, DataList, Item, describe
 from monai_mvfusion.files import sha256, write_json
+from monai_mvfusion.runs.folder import mark_private
+from monai_mvfusion.runs.model import cautions
 from monai_mvfusion.workflows import Predictor
-from monai_mvfusion.workflows.layout import mark_private
-from monai_mvfusion.workflows.model import cautions
 
 logger = logging.getLogger(__name__)
 

@@ -10,10 +10,10 @@ import torch
 from monai_mvfusion.errors import InputError, flag
 from monai_mvfusion.files import StrPath, read_json, require_empty, write_json, write_text
 from monai_mvfusion.integrations.flare.protocol import TASKS, Plan
+from monai_mvfusion.runs.model import save_tensors
 from monai_mvfusion.validation import Count, checked
-from monai_mvfusion.workflows import launch
-from monai_mvfusion.workflows.commands import as_ids, preset_configs
-from monai_mvfusion.workflows.model import save_tensors
+from monai_mvfusion.workflows import bundle
+from monai_mvfusion.workflows.bundle import as_ids, preset_configs
 
 logger = logging.getLogger(__name__)
 
@@ -35,8 +35,8 @@ def write_job(
     if rounds is not None:
         ids = {"epochs": checked(Count, rounds, name="rounds")} | ids
     # Naming any data list selects the defaults for real images. It is never opened.
-    parser = launch.parse(preset_configs(preset), as_ids(ids) | {"datalist": out, "bundle_root": out})
-    job = launch.resolve(parser, "job")
+    parser = bundle.parse(preset_configs(preset), as_ids(ids) | {"datalist": out, "bundle_root": out})
+    job = bundle.resolve(parser, "job")
     if foreign := sorted(ids.keys() - job.requested.choices().keys() - {"pretrained"}):
         raise InputError(
             f"{flag(foreign[0])} cannot be set for a federation, which takes --pretrained and the settings of the "
@@ -47,7 +47,7 @@ def write_job(
     plan.checked()
     job.check_request()
     torch.manual_seed(settings.recipe.seed)
-    network = launch.resolve(parser, "network_def")
+    network = bundle.resolve(parser, "network_def")
 
     server, site = out / "app_server" / "config", out / "app_site" / "config"
     save_tensors(server / FIRST_WEIGHTS, dict(network.state_dict()))

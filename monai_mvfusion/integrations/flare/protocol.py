@@ -8,8 +8,8 @@ import torch
 from pydantic import Field
 
 from monai_mvfusion.errors import InputError
+from monai_mvfusion.runs.settings import Settings
 from monai_mvfusion.validation import Count, Part
-from monai_mvfusion.workflows.settings import Settings
 
 TASKS = ("prepare", "train", "validate", "finish")
 

@@ -14,11 +14,11 @@ from monai_mvfusion.integrations.flare.job_folder import FIRST_WEIGHTS, read_pla
 from monai_mvfusion.integrations.flare.protocol import Arrays, Message, as_arrays, with_arrays
 from monai_mvfusion.integrations.flare.site import SITE_LOG
 from monai_mvfusion.networks.pretrained import read_weights
+from monai_mvfusion.runs.folder import RunFolder
+from monai_mvfusion.runs.model import save_model
+from monai_mvfusion.runs.selection import is_best_so_far, mark_finished, with_epoch
+from monai_mvfusion.runs.settings import Settings
 from monai_mvfusion.training import ClassFocalLoss
-from monai_mvfusion.workflows.layout import RunFolder
-from monai_mvfusion.workflows.model import save_model
-from monai_mvfusion.workflows.selection import is_best_so_far, mark_finished, with_epoch
-from monai_mvfusion.workflows.settings import Settings
 
 logger = logging.getLogger(__name__)
 

@@ -21,12 +21,12 @@ from monai_mvfusion.files import StrPath, locked, read_json, write_bytes, write_
 from monai_mvfusion.integrations.flare.job_folder import COMPONENTS, read_plan, write_job
 from monai_mvfusion.integrations.flare.server import SERVER_RUN, describe_round, only_phantoms
 from monai_mvfusion.integrations.flare.site import SITE_FILE, SITE_LOG, STOPPED
-from monai_mvfusion.workflows.claim import HOW_TO_REPLACE
-from monai_mvfusion.workflows.layout import RunFolder, mark_private
-from monai_mvfusion.workflows.model import cautions
-from monai_mvfusion.workflows.seen import Seen, leave_out
-from monai_mvfusion.workflows.settings import Settings
-from monai_mvfusion.workflows.training_data import TrainingData
+from monai_mvfusion.runs.folder import RunFolder, mark_private
+from monai_mvfusion.runs.model import cautions
+from monai_mvfusion.runs.resume import HOW_TO_REPLACE
+from monai_mvfusion.runs.seen import Seen, leave_out
+from monai_mvfusion.runs.settings import Settings
+from monai_mvfusion.runs.training_data import TrainingData
 
 logger = logging.getLogger(__name__)
 

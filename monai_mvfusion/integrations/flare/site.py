@@ -15,13 +15,13 @@ from monai_mvfusion.evaluation.calibration import Calibration
 from monai_mvfusion.files import read_json, write_json
 from monai_mvfusion.integrations.flare.histogram import MarginCounts
 from monai_mvfusion.integrations.flare.protocol import Arrays, Message, Plan, as_arrays, with_arrays
+from monai_mvfusion.runs.folder import mark_private
+from monai_mvfusion.runs.model import save_model
+from monai_mvfusion.runs.settings import Settings
 from monai_mvfusion.training.metrics import margins_of
 from monai_mvfusion.validation import Part, checked
-from monai_mvfusion.workflows import launch
-from monai_mvfusion.workflows.commands import preset_configs
-from monai_mvfusion.workflows.layout import mark_private
-from monai_mvfusion.workflows.model import save_model
-from monai_mvfusion.workflows.settings import Settings
+from monai_mvfusion.workflows import bundle
+from monai_mvfusion.workflows.bundle import preset_configs
 
 logger = logging.getLogger(__name__)
 
@@ -83,20 +83,20 @@ class Site:
             raise InputError(f"The job is for monai-mvfusion {wanted}, and this site has {__version__}. Install that.")
         shared = {name: value for name, value in settings.choices().items() if name not in ("version", "first_weights")}
         local = LocalChoices.ids(self.workspace / SITE_FILE, self.name) | {"bundle_root": folder, "pretrained": False}
-        self.parser = launch.parse(preset_configs(settings.recipe.preset), shared | local)
+        self.parser = bundle.parse(preset_configs(settings.recipe.preset), shared | local)
         self.parser["train::trainer::train_handlers"] = [
             f"@train::handlers::{place}"
             for place, handler in enumerate(self.parser["train::handlers"])
             if not handler["_target_"].endswith(_JUDGING_HANDLERS)
         ]
-        launch.resolve(self.parser, "hardware")
-        self.job = launch.resolve(self.parser, "job")
+        bundle.resolve(self.parser, "hardware")
+        self.job = bundle.resolve(self.parser, "job")
         self.job.open()
         self.job.close()  # no other job has this folder's name
         mark_private(folder)
-        self.trainer = launch.resolve(self.parser, "train::trainer")
+        self.trainer = bundle.resolve(self.parser, "train::trainer")
         self.trainer.add_event_handler(Events.ITERATION_COMPLETED, self._stop_if_aborted)
-        self.evaluator = launch.resolve(self.parser, "validate::evaluator")
+        self.evaluator = bundle.resolve(self.parser, "validate::evaluator")
         return Message(facts={"training": len(self.job.data.training), "phantoms": int(self.job.settings.demo)})
 
     def _stop_if_aborted(self) -> None:
@@ -119,14 +119,14 @@ class Site:
         average = self.evaluator.network
         average.load_state_dict(with_arrays(average.state_dict(), weights))
         self.evaluator.run(self.trainer.state.epoch)
-        logits, labels = launch.resolve(self.parser, "scores").compute()
+        logits, labels = bundle.resolve(self.parser, "scores").compute()
         margins = margins_of(logits).float()
         return Message(facts={"counts": MarginCounts.of(margins, labels).counts.tolist()})
 
     def _finish(self, weights: Arrays, *, settings: str, history: list[dict[str, float]]) -> Message:
         """Keep the final, calibrated model as a run that knows this site's patients, though not the other sites'."""
         job, folder = self.job, self.job.folder
-        launch.resolve(self.parser, "summary_writer").close()
+        bundle.resolve(self.parser, "summary_writer").close()
         copy_bundle(CONFIGS, folder.root)
         job.data.datalist.save(folder.datalist)
         replace(job.seen, complete=False).save(folder.seen)

@@ -10,11 +10,11 @@ from monai_mvfusion.cohort.index import build_datalist
 from monai_mvfusion.cohort.splits import split_items
 from monai_mvfusion.errors import InputError, suggest
 from monai_mvfusion.integrations.label.workspace import Workspace
+from monai_mvfusion.runs.folder import RunFolder
+from monai_mvfusion.runs.model import cautions
+from monai_mvfusion.runs.seen import Seen, leave_out
+from monai_mvfusion.runs.training_data import why_unscorable
 from monai_mvfusion.workflows import Settings, open_model, train
-from monai_mvfusion.workflows.layout import RunFolder
-from monai_mvfusion.workflows.model import cautions
-from monai_mvfusion.workflows.seen import Seen, leave_out
-from monai_mvfusion.workflows.training_data import why_unscorable
 
 LEAST_OF_EACH_CLASS = 5
 VALIDATION_SHARE = 0.2

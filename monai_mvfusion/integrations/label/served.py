@@ -10,8 +10,8 @@ from typing import Any
 
 from monai_mvfusion.cohort.datalist import Item
 from monai_mvfusion.integrations.label.workspace import Workspace, for_reply
+from monai_mvfusion.runs.model import cautions
 from monai_mvfusion.workflows import Predictor
-from monai_mvfusion.workflows.model import cautions
 
 logger = logging.getLogger(__name__)
 

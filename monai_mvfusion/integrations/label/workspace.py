@@ -14,9 +14,9 @@ from monai_mvfusion.cohort.index import find_breasts
 from monai_mvfusion.errors import InputError
 from monai_mvfusion.files import StrPath, locked, require_empty, sha256
 from monai_mvfusion.integrations.label.store import LabelStore
+from monai_mvfusion.runs.folder import RunFolder, mark_private
 from monai_mvfusion.workflows import Settings, open_model
 from monai_mvfusion.workflows.explanations import breast_name
-from monai_mvfusion.workflows.layout import RunFolder, mark_private
 
 _MARKER = ".mvfusion-label"
 

@@ -5,7 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 import torch
 from threadpoolctl import threadpool_limits
 
-from monai_mvfusion.workflows.precision import Runner
+from monai_mvfusion.inference.precision import Runner
 
 MOST_STREAMS = 4  # each needs about 0.2 GB
 PIXELS_A_CALL = 2**18  # small images go together, or reading the weights would take longer than using them

@@ -15,9 +15,9 @@ from monai_mvfusion.evaluation.calibration import Calibration
 from monai_mvfusion.files import StrPath, atomic_path, write_bytes
 from monai_mvfusion.networks import MultiViewFusionNet
 from monai_mvfusion.networks.pretrained import read_weights
-from monai_mvfusion.workflows.archive import unpack, verify_checksums
-from monai_mvfusion.workflows.layout import RunFolder
-from monai_mvfusion.workflows.settings import DEMO_NOTE, Settings
+from monai_mvfusion.runs.archive import unpack, verify_checksums
+from monai_mvfusion.runs.folder import RunFolder
+from monai_mvfusion.runs.settings import DEMO_NOTE, Settings
 
 
 @dataclass(frozen=True)

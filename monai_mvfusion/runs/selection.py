@@ -4,8 +4,8 @@ from typing import Any
 
 from monai_mvfusion.evaluation.calibration import Calibration
 from monai_mvfusion.files import write_text
-from monai_mvfusion.workflows.layout import RunFolder
-from monai_mvfusion.workflows.settings import Settings
+from monai_mvfusion.runs.folder import RunFolder
+from monai_mvfusion.runs.settings import Settings
 
 
 def is_best_so_far(row: dict[str, Any], kept: Settings | None) -> bool:

@@ -11,14 +11,14 @@ from sklearn.metrics import roc_auc_score
 from monai_mvfusion.cohort.datalist import Item
 from monai_mvfusion.errors import InputError
 from monai_mvfusion.files import StrPath, write_bytes
+from monai_mvfusion.inference.int8 import onnxruntime
 from monai_mvfusion.networks.int8_stem import with_int8_stem
 from monai_mvfusion.progress import progress_bar
-from monai_mvfusion.workflows.formats import as_onnx
-from monai_mvfusion.workflows.int8 import onnxruntime
-from monai_mvfusion.workflows.layout import CHECKSUMS
-from monai_mvfusion.workflows.model import Model
+from monai_mvfusion.runs.folder import CHECKSUMS
+from monai_mvfusion.runs.model import Model
+from monai_mvfusion.runs.training_data import TrainingData, require_files
+from monai_mvfusion.sharing.formats import as_onnx
 from monai_mvfusion.workflows.predictor import Predictor
-from monai_mvfusion.workflows.training_data import TrainingData, require_files
 
 logger = logging.getLogger(__name__)
 

@@ -16,8 +16,8 @@ from monai_mvfusion.errors import ImageError, InputError
 from monai_mvfusion.imaging import ViewCache
 from monai_mvfusion.parallel import thread_map
 from monai_mvfusion.progress import progress_bar
+from monai_mvfusion.runs.settings import Preprocessing
 from monai_mvfusion.training import distributed
-from monai_mvfusion.workflows.settings import Preprocessing
 
 logger = logging.getLogger(__name__)
 

@@ -8,7 +8,7 @@ import torch
 
 from monai_mvfusion.errors import InputError
 from monai_mvfusion.extras import install_command
-from monai_mvfusion.workflows.streams import MOST_STREAMS
+from monai_mvfusion.inference.streams import MOST_STREAMS
 
 
 def onnxruntime() -> ModuleType:

@@ -6,8 +6,10 @@ from pathlib import Path
 from monai_mvfusion.cohort.index import summarise
 from monai_mvfusion.cohort.phantoms import write_phantoms
 from monai_mvfusion.files import StrPath
-from monai_mvfusion.workflows.commands import evaluate, predict, train
-from monai_mvfusion.workflows.training_data import phantom_datalist
+from monai_mvfusion.runs.training_data import phantom_datalist
+from monai_mvfusion.workflows.commands.evaluate import evaluate
+from monai_mvfusion.workflows.commands.predict import predict
+from monai_mvfusion.workflows.commands.train import train
 
 logger = logging.getLogger(__name__)
 

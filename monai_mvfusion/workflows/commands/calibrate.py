@@ -10,13 +10,13 @@ from monai_mvfusion.configs import copy_bundle
 from monai_mvfusion.errors import InputError
 from monai_mvfusion.evaluation.calibration import choose_threshold, fit_calibration
 from monai_mvfusion.files import StrPath, require_empty, write_bytes
+from monai_mvfusion.runs.folder import RunFolder, mark_private
+from monai_mvfusion.runs.model import cautions, save_model
+from monai_mvfusion.runs.seen import UNKNOWN_OVERLAP, Seen, leave_out
+from monai_mvfusion.runs.settings import Settings
+from monai_mvfusion.runs.training_data import require_files
 from monai_mvfusion.workflows.evidence import labelled_breasts
-from monai_mvfusion.workflows.layout import RunFolder, mark_private
-from monai_mvfusion.workflows.model import cautions, save_model
 from monai_mvfusion.workflows.predictor import Predictor
-from monai_mvfusion.workflows.seen import UNKNOWN_OVERLAP, Seen, leave_out
-from monai_mvfusion.workflows.settings import Settings
-from monai_mvfusion.workflows.training_data import require_files
 
 logger = logging.getLogger(__name__)
 

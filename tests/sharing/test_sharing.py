@@ -13,9 +13,9 @@ import monai_mvfusion
 from monai_mvfusion import LoadViewPaird, configs
 from monai_mvfusion.cohort.datalist import load_datalist
 from monai_mvfusion.errors import InputError
+from monai_mvfusion.runs import archive
 from monai_mvfusion.workflows import (
     Predictor,
-    archive,
     calibrate,
     evaluate,
     export,

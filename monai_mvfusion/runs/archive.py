@@ -7,7 +7,7 @@ from pathlib import Path, PureWindowsPath
 from monai_mvfusion import configs
 from monai_mvfusion.errors import InputError
 from monai_mvfusion.files import read_json, sha256
-from monai_mvfusion.workflows.layout import CHECKSUMS
+from monai_mvfusion.runs.folder import CHECKSUMS
 
 MAX_BYTES = 2**30  # an exported ResNet-50 unpacks to about 0.3 GiB
 MAX_MEMBERS = 200

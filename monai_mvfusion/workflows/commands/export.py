@@ -1,30 +1,25 @@
 """Export a model as a MONAI bundle zip. It is made anew from settings, weights and counts, not copied from a run."""
 
-import hashlib
-import json
 import logging
-import re
-import zipfile
 from collections.abc import Sequence
-from importlib.metadata import distribution
 from io import BytesIO
 from pathlib import Path
 from typing import Any
 
 import torch
 
-from monai_mvfusion.configs import CONFIGS, config_files, edited_configs
 from monai_mvfusion.errors import InputError, suggest
 from monai_mvfusion.evaluation.metrics import score_rows
-from monai_mvfusion.files import StrPath, atomic_path
+from monai_mvfusion.files import StrPath
+from monai_mvfusion.inference.scores import score_each_view
 from monai_mvfusion.reports.model_card import model_card
-from monai_mvfusion.workflows.evidence import score_each_view, training_counts
-from monai_mvfusion.workflows.formats import as_onnx, as_torchscript
-from monai_mvfusion.workflows.layout import CHECKSUMS
-from monai_mvfusion.workflows.model import Model, cautions, open_model
+from monai_mvfusion.runs.model import Model, cautions, open_model
+from monai_mvfusion.runs.results import training_counts
+from monai_mvfusion.runs.seen import Seen, leave_out
+from monai_mvfusion.sharing.formats import as_onnx, as_torchscript
+from monai_mvfusion.sharing.packing import exported_configs, licence, write_zip
+from monai_mvfusion.sharing.self_test import self_test_files
 from monai_mvfusion.workflows.predictor import Predictor
-from monai_mvfusion.workflows.seen import Seen, leave_out
-from monai_mvfusion.workflows.self_test import self_test_files
 
 logger = logging.getLogger(__name__)
 
@@ -52,7 +47,7 @@ def export(
     names = [name.strip() for name in subgroups.split(",")] if isinstance(subgroups, str) else list(subgroups)
     with open_model(model, trust=trust) as opened:
         folder, settings, network = opened.folder, opened.settings, opened.network()
-        files = _configs(opened.configs)
+        files = exported_configs(opened.configs)
         card = model_card(
             settings=settings.model_dump(mode="json"),
             cohort=training_counts(folder),
@@ -62,8 +57,10 @@ def export(
         )
         weights = BytesIO()
         torch.save(dict(network.state_dict()), weights)
-        files |= self_test_files(opened) | {
-            "LICENSE": _licence(),
+        with Predictor(opened, precision="fp32") as predictor:
+            files |= self_test_files(predictor.score)
+        files |= {
+            "LICENSE": licence(),
             "docs/README.md": card.encode(),
             "models/model.pt": weights.getvalue(),
             "models/settings.json": settings.model_dump_json(indent=1).encode(),
@@ -73,26 +70,10 @@ def export(
         files["models/model.ts"] = as_torchscript(
             network, {key: files[name].decode() for key, name in embedded.items()}
         )
-    digests = {name: hashlib.sha256(content).hexdigest() for name, content in sorted(files.items())}
-    files[CHECKSUMS] = json.dumps({"format": 1, "sha256": digests}, indent=1).encode()
-
-    with atomic_path(out) as scratch, zipfile.ZipFile(scratch, "w") as zipped:
-        for name, content in sorted(files.items()):
-            member = zipfile.ZipInfo(f"{out.stem}/{name}")  # with no date
-            member.external_attr = 0o644 << 16
-            zipped.writestr(member, content)
+    write_zip(out, files)
     for line in (*cautions(settings), f"Wrote {out}. Read its model card, docs/README.md, before you send it."):
         logger.info(line)
     return out
-
-
-def _configs(folder: Path) -> dict[str, bytes]:
-    """Edited configs travel too, but not with a path or a data list that was typed into them."""
-    for name in edited_configs(folder):
-        added = set((folder / name).read_text("utf-8").split()) - set((CONFIGS / name).read_text("utf-8").split())
-        if paths := sorted(word for word in added if re.search(r"\w[/\\]|[/\\]\w|\.(json|dcm|png|jpg|pt|zip)\b", word)):
-            raise InputError(f"{folder / name} holds a path, which must not leave in an export: {paths[0]}")
-    return {f"configs/{file.name}": file.read_bytes() for file in config_files(folder)}
 
 
 def _test_metrics(
@@ -113,7 +94,3 @@ def _test_metrics(
     ]
     with Predictor(model) as predictor:
         return score_rows(score_each_view(predictor.evaluator, model.settings, items))
-
-
-def _licence() -> bytes:
-    return next(file for file in distribution("monai-mvfusion").files or [] if file.name == "LICENSE").read_binary()

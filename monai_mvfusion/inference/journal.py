@@ -9,8 +9,8 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 
 from monai_mvfusion.cohort.datalist import VIEWS, Item
+from monai_mvfusion.inference.scores import Score
 from monai_mvfusion.training import distributed
-from monai_mvfusion.workflows.scoring import Score
 
 
 class Journal:

@@ -11,9 +11,9 @@ from monai_mvfusion.cohort.datalist import DataList, load_datalist
 from monai_mvfusion.configs import config_digests, edited_configs
 from monai_mvfusion.errors import InputError
 from monai_mvfusion.files import locked, read_json, remove_partial_files
-from monai_mvfusion.workflows.layout import RunFolder
-from monai_mvfusion.workflows.settings import Settings
-from monai_mvfusion.workflows.training_data import first_difference
+from monai_mvfusion.runs.folder import RunFolder
+from monai_mvfusion.runs.settings import Settings
+from monai_mvfusion.runs.training_data import first_difference
 
 HOW_TO_REPLACE = "Train into another folder, or pass --overwrite to replace it."
 _CHANGES = {"images": "the images have changed", "wiring": "the configs or their nested overrides have changed"}

@@ -4,9 +4,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from monai_mvfusion.cohort.index import build_datalist
+from monai_mvfusion.inference.precision import HEADROOM, Guarded
+from monai_mvfusion.inference.streams import Streams
 from monai_mvfusion.workflows import Predictor, train
-from monai_mvfusion.workflows.precision import HEADROOM, Guarded
-from monai_mvfusion.workflows.streams import Streams
 
 
 @given(error=st.floats(0, 1), threshold=st.floats(0.01, 0.99), seed=st.integers(0, 99))

@@ -1,0 +1,1 @@
+"""A trained network made fast, and breasts scored with it."""

@@ -1,0 +1,71 @@
+"""Breasts in, scored breasts out, through a bundle's evaluator. Prediction, evaluation and the hosts all come here."""
+
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any
+
+from ignite.engine import Events
+from monai.engines import SupervisedEvaluator
+
+from monai_mvfusion.cohort.datalist import VIEWS, Item
+from monai_mvfusion.runs.settings import DEMO_NOTE, Settings
+from monai_mvfusion.runs.training_data import require_files, why_unscorable
+from monai_mvfusion.training import distributed
+
+Score = dict[str, Any]
+
+
+def score_items(
+    evaluator: SupervisedEvaluator,
+    settings: Settings,
+    items: Sequence[Item],
+    *,
+    on_score: Callable[[int, Score], None] = lambda index, score: None,
+) -> list[Score]:
+    """A `probability`, `prediction` and `status` for each item. Under torchrun each process scores a share.
+
+    `on_score` is called with each place in `items` that this process has scored, as the work goes on.
+    """
+    reasons = [why_unscorable(item, single_views=settings.recipe.single_views) for item in items]
+    scores = {index: _score(settings, None, f"not scored: {why}") for index, why in enumerate(reasons) if why}
+    places = [index for index, why in enumerate(reasons) if not why]
+
+    def record() -> None:
+        batch, probabilities = evaluator.state.batch, evaluator.state.output["pred"][:, 1].tolist()
+        for position, error, probability in zip(batch["index"], batch["errors"], probabilities, strict=True):
+            index = places[position]
+            views = [view for view in VIEWS if items[index].get(view)]
+            if error:
+                view = next((view for view in views if Path(items[index][view]) == Path(error.path)), "image")
+                scores[index] = _score(settings, None, f"not scored: {view}: {error.reason}")
+            else:
+                scores[index] = _score(settings, probability, "ok" if views[1:] else f"single view: {views[0]} only")
+            on_score(index, scores[index])
+
+    loader: Any = evaluator.data_loader
+    loader.dataset.data = [items[index] for index in places]
+    evaluator.state.epoch_length = len(loader)
+    if len(loader):
+        with evaluator.add_event_handler(Events.ITERATION_COMPLETED, record):
+            evaluator.run()
+    for shard in distributed.gather(scores):
+        scores |= shard
+    return [scores[index] for index in range(len(items))]
+
+
+def score_each_view(evaluator: SupervisedEvaluator, settings: Settings, items: list[Item]) -> list[Item]:
+    """Scored breasts. If the model can, those with two views are also scored from each view alone."""
+    require_files(items)
+    rows = [item | score for item, score in zip(items, score_items(evaluator, settings, items), strict=True)]
+    pairs = [row for row in rows if row["status"] == "ok" and settings.recipe.single_views]
+    for view, other in (VIEWS, VIEWS[::-1]):
+        alone = score_items(evaluator, settings, [row | {other: None, "status": None} for row in pairs])
+        for row, score in zip(pairs, alone, strict=True):
+            row[f"probability_{view}"], row[f"prediction_{view}"] = score["probability"], score["prediction"]
+    return rows
+
+
+def _score(settings: Settings, probability: float | None, status: str) -> Score:
+    prediction = None if probability is None else int(probability >= settings.threshold)
+    note = {"note": DEMO_NOTE} if settings.demo else {}
+    return {"probability": probability, "prediction": prediction, "status": status} | note

@@ -1,0 +1,58 @@
+"""The result files of an evaluation or a cross-validation."""
+
+import logging
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from monai_mvfusion.cohort.datalist import Item
+from monai_mvfusion.evaluation.intervals import as_text
+from monai_mvfusion.evaluation.metrics import METRICS, PAPER_METRICS, count_breasts, score_rows
+from monai_mvfusion.files import read_json, write_json
+from monai_mvfusion.reports.report import write_report
+from monai_mvfusion.reports.tables import write_predictions
+from monai_mvfusion.runs.folder import RunFolder, mark_private
+from monai_mvfusion.runs.model import cautions
+from monai_mvfusion.runs.settings import Settings
+
+logger = logging.getLogger(__name__)
+
+
+def write_evidence(
+    out: Path,
+    *,
+    title: str,
+    rows: list[Item],
+    settings: Settings,
+    runs: Sequence[RunFolder],
+    cohort: dict[str, dict[str, int]],
+    notes: list[str],
+    facts: dict[str, Any],
+) -> dict[str, Any]:
+    notes = cautions(settings) + notes
+    metrics: dict[str, Any] = score_rows(rows) | facts | {"demo": settings.demo, "notes": notes}
+    mark_private(out)
+    write_predictions(out / "predictions.csv", rows)
+    write_json(out / "metrics.json", metrics)
+    write_report(
+        out / "report.html",
+        title=title,
+        rows=rows,
+        metrics=metrics,
+        settings=settings.model_dump(mode="json", exclude={"threshold", "outcome"} if runs[1:] else None),
+        histories=[read_json(run.history) for run in runs if run.history.exists()],
+        cohort=cohort,
+        notes=notes,
+        demo=settings.demo,
+    )
+    for note in notes:
+        logger.info(note)
+    for name in PAPER_METRICS:
+        logger.info(f"{METRICS[name]} (95% interval): {as_text(metrics[name])}")
+    logger.info(f"Wrote metrics.json, predictions.csv and report.html in {out}")
+    return metrics
+
+
+def training_counts(folder: RunFolder) -> dict[str, dict[str, int]]:
+    own = folder.read_datalist()
+    return {section: count_breasts(own.items(section)) for section in ("training", "validation")} if own else {}

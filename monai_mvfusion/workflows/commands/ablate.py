@@ -1,0 +1,45 @@
+"""Repeat one of the paper's two ablation tables."""
+
+import logging
+from pathlib import Path
+from typing import Any
+
+from monai_mvfusion.cohort.datalist import load_datalist
+from monai_mvfusion.errors import InputError, check_choice, flag
+from monai_mvfusion.evaluation.paper_tables import TABLES
+from monai_mvfusion.files import StrPath
+from monai_mvfusion.reports.ablation import write_ablation
+from monai_mvfusion.runs.folder import RunFolder, mark_private
+from monai_mvfusion.training import distributed
+from monai_mvfusion.validation import Count, checked
+from monai_mvfusion.workflows.held_out import check_request, train_and_score
+
+logger = logging.getLogger(__name__)
+
+
+def ablate(
+    datalist: StrPath, out: StrPath, *, table: str = "fusion", seeds: int = 3, preset: str = "default", **ids: Any
+) -> list[Path]:
+    """Train each row of the paper's Table 1 ("fusion") or 2 ("skip") once a seed, and score it on the test section."""
+    check_choice("--table", table, TABLES)
+    layout = TABLES[table]
+    if clash := {layout.held, layout.varied, *layout.fixed} & ids.keys():
+        raise InputError(f"{flag(clash.pop())} cannot be set: the {table} table decides it.")
+    out, seeds, first_seed = Path(out), checked(Count, seeds, name="seeds"), check_request(preset, ids).recipe.seed
+    source = load_datalist(datalist, root=ids.get("dataset_dir"))
+    test = source.resolved("test")
+    if len({item["label"] for item in test}) < 2:
+        raise InputError(f"The test section of {datalist} needs breasts of both classes.")
+    mark_private(out)
+
+    variants = []
+    for variant in layout.rows:
+        chosen, scored = ids | dict(layout.fixed) | variant, []
+        for seed in range(first_seed, first_seed + seeds):
+            run = RunFolder(out / "runs" / "-".join([*variant.values(), f"seed{seed}"]))
+            logger.info(f"Model {run.root.name}")
+            scored.append(train_and_score(datalist, run, test, preset, chosen | {"seed": seed}))
+        variants.append((variant, scored))
+    written = distributed.from_leader(lambda: write_ablation(out, layout, variants, demo=source.demo))
+    logger.info(f"Wrote {', '.join(path.name for path in written)} in {out}")
+    return written
