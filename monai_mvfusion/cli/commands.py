@@ -46,6 +46,7 @@ ARGUMENTS: dict[str, dict[str, Any]] = ARCHIVE_OPTIONS | {
     "--table": {"help": "fusion (the paper's Table 1, the default) or skip (its Table 2)"},
     "--seeds": {"type": int, "help": "models a row: 3 by default"},
     "--subgroups": {"metavar": "A,B", "help": "extra columns whose values and metrics the model card may show"},
+    "--lesions": {"metavar": "TABLE", "help": "boxes (path, xmin, ymin, xmax, ymax) or masks (path, mask)"},
     "--seed": {"type": int, "help": "decides who goes to which section"},
     "--split": {"metavar": "70:15:15", "help": "the shares of training, validation and test"},
     "--port": {"type": int, "help": "8000 by default; 0 takes a free one"},
@@ -87,7 +88,7 @@ COMMANDS = {
     ),
     "index": Command(
         "cli.files:index",
-        f"folder --out --seed --split --no-audit {' '.join(ARCHIVE_OPTIONS)}",
+        f"folder --out --lesions --seed --split --no-audit {' '.join(ARCHIVE_OPTIONS)}",
         "Pair, label, audit and split an archive into a data list.",
         "export --labels biopsies.xlsx --out list.json",
     ),

@@ -10,7 +10,7 @@ from pydantic import AfterValidator, BaseModel, ConfigDict, Field, ValidationErr
 from monai_mvfusion.errors import InputError, suggest
 from monai_mvfusion.files import StrPath, read_json, write_json
 
-FORMAT = 1
+FORMAT = 2
 SPLIT_SECTIONS = ("training", "validation", "test")
 SECTIONS = (*SPLIT_SECTIONS, "unlabelled")
 VIEWS = ("CC", "MLO")
@@ -110,9 +110,18 @@ def _not_empty(text: str) -> str:
     return text
 
 
+def _has_an_area(box: list[float]) -> list[float]:
+    if box[0] >= box[2] or box[1] >= box[3]:
+        raise ValueError(f"a box is xmin, ymin, xmax, ymax, with each max above its min, not {box}")
+    return box
+
+
 # These models check a file on loading and are the source of data_lists/schema.json.
 _Text = Annotated[str, AfterValidator(_not_empty), Field(json_schema_extra={"minLength": 1})]
 _Label = Annotated[int, Field(ge=0, le=1, description="0 benign, 1 suspicious.")]
+_View = Literal["CC", "MLO"]
+_Pixel = Annotated[float, Field(ge=0, allow_inf_nan=False)]
+_Box = Annotated[list[_Pixel], Field(min_length=4, max_length=4), AfterValidator(_has_an_area)]
 
 
 class Breast(BaseModel):
@@ -127,7 +136,10 @@ class Breast(BaseModel):
     laterality: Literal["L", "R"]
     label: _Label | None = None
     extra: dict[str, str] = Field({}, description="Further columns of the label table, and the scanner's maker.")
-    digests: dict[Literal["CC", "MLO"], _Text] = Field({}, description="A hash of each view's decoded pixels.")
+    lesions: dict[_View, list[_Box]] = Field(
+        {}, description="Each view's boxes as xmin, ymin, xmax, ymax, in the pixels of the image as stored."
+    )
+    digests: dict[_View, _Text] = Field({}, description="A hash of each view's decoded pixels.")
     flags: list[str] = Field([], description="The audit's doubts. The breast is still used.")
     status: _Text | None = Field(None, description="Why the breast is never trained on or scored.")
 
@@ -156,7 +168,7 @@ class DataListFile(BaseModel):
 
     model_config = ConfigDict(strict=True, extra="forbid", title="monai-mvfusion data list")
 
-    format: Literal[1]
+    format: Literal[1, 2]
     root: str = Field(".", description="The folder of the images: absolute, or relative to this file.")
     demo: bool = Field(False, description="The images are the package's phantoms.")
     training: list[LabelledBreast] = []
@@ -164,4 +176,4 @@ class DataListFile(BaseModel):
     test: list[LabelledBreast] = []
     unlabelled: list[Breast] = Field([], description="Breasts outside the split: with no label, or set aside.")
     skipped: list[SkippedFile] = []
-    unmatched_rows: list[str] = Field([], description="Rows of the label table that match no image.")
+    unmatched_rows: list[str] = Field([], description="Rows of the label or lesion table that match no image.")

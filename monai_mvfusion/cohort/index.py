@@ -19,6 +19,7 @@ from monai_mvfusion.cohort.sections import assign_sections, parse_shares
 from monai_mvfusion.cohort.summary import commonest, summarise
 from monai_mvfusion.cohort.tables.datasets import PublicSet, get_dataset
 from monai_mvfusion.cohort.tables.labels import BreastFinder, given_section, label_fields, viewless_breasts
+from monai_mvfusion.cohort.tables.lesions import Boxes, attach_boxes, place_lesions, read_lesions
 from monai_mvfusion.cohort.tables.matching import FileFinder, NamedFile, fill_headers
 from monai_mvfusion.cohort.tables.rows import Row, read_rows
 from monai_mvfusion.errors import InputError
@@ -35,6 +36,7 @@ def build_datalist(
     folder: StrPath,
     *,
     labels: StrPath | None = None,
+    lesions: StrPath | None = None,
     dataset: str | None = None,
     seed: int = 0,
     split: str | Sequence[float] = "70:15:15",
@@ -46,6 +48,7 @@ def build_datalist(
     Args:
         folder: The images, at any depth and under any names.
         labels: A CSV or xlsx table. With `dataset`, it may be the folder of that set's tables, or be left out.
+        lesions: A table of boxes or masks for some or all images. "none" leaves out those of a `dataset`.
         dataset: vindr, cmmd, cbis-ddsm or rsna.
         seed: Decides which patients go to which section.
         split: The shares of training, validation and test. A split in the table comes first.
@@ -56,14 +59,16 @@ def build_datalist(
         build_datalist("export", labels="biopsies.xlsx", columns="patient=MRN").save("list.json")
     """
     shares, audit = parse_shares(split), checked(bool, audit, name="audit")
-    cohort = _gather(folder, labels, dataset, options, for_split=True)
+    cohort = _gather(folder, labels, dataset, options, lesions=lesions, for_split=True)
     if not any("label" in item for item in cohort.items):
         logger.warning(
             "No breast has a label, so this list serves prediction only. To train, give a table with --labels, and "
             "name its label column with --columns label=NAME if need be."
         )
+    breasts = list(zip(cohort.breasts, cohort.items, strict=True))
     if audit:
-        audit_breasts(list(zip(cohort.breasts, cohort.items, strict=True)))
+        audit_breasts(breasts)
+    attach_boxes(cohort.boxes, breasts)
     items = cohort.finished_items()
     return cohort.datalist(assign_sections(items, cohort.given_sections, shares, seed=seed))
 
@@ -75,7 +80,7 @@ def find_breasts(
 
     The arguments are those of `build_datalist`. Blank or shared patient IDs are a warning here.
     """
-    cohort = _gather(folder, labels, dataset, options, for_split=False)
+    cohort = _gather(folder, labels, dataset, options, lesions=NO_COLUMN, for_split=False)
     return cohort.datalist({"unlabelled": cohort.finished_items()})
 
 
@@ -89,6 +94,7 @@ class _Cohort:
     given_sections: list[str | None]
     skipped: Skipped
     unmatched: list[Row]
+    boxes: Boxes
 
     def finished_items(self) -> list[Item]:
         for breast, item in zip(self.breasts, self.items, strict=True):
@@ -113,7 +119,13 @@ class _Cohort:
 
 
 def _gather(
-    folder: StrPath, labels: StrPath | None, name: str | None, options: Mapping[str, Any], *, for_split: bool
+    folder: StrPath,
+    labels: StrPath | None,
+    name: str | None,
+    options: Mapping[str, Any],
+    *,
+    lesions: StrPath | None,
+    for_split: bool,
 ) -> _Cohort:
     dataset = get_dataset(name)
     rules = Rules.parse(options, dataset.rules)
@@ -123,9 +135,15 @@ def _gather(
     if not tables and (rules.columns or rules.label_map):
         raise InputError("--columns, --label-map and --patient-key column:NAME need a table. Give it with --labels.")
     rows = _read_tables(tables, dataset, rules)  # Before the headers, so that a mistake in it shows at once.
+    lesion_table = _find_lesion_table(lesions, dataset, tables)
+    marked = read_lesions(lesion_table, root, rules) if lesion_table else []
+    masks = {lesion.mask for lesion in marked}  # A mask can have its image's header, and would pass for a repeat.
 
-    headers, unreadable = read_headers(files)
-    skipped |= unreadable
+    headers, unreadable = read_headers([path for path in files if path not in masks])
+    skipped |= unreadable | {path: "a lesion mask" for path in files if path in masks}
+    boxes, unplaced = place_lesions(marked, headers, root, clip=bool(dataset.lesion_table))
+    if lesions is None:
+        boxes |= dataset.find_masks(headers)
     headers = [dataset.fix_header(header) for header in headers]
     named: list[NamedFile] = []
     if any(row.path for row in rows):
@@ -133,6 +151,8 @@ def _gather(
         headers += [Header(path=path, format="", refused=reason) for path, reason in unreadable.items()]
         headers, named = _apply_file_rows(headers, rows, root, rules)
     skipped |= {header.path: reason for header in headers if (reason := why_no_view(header))}
+    if lesion_table in skipped:
+        skipped[lesion_table] = "the lesion table"
     skipped |= {path: "the label table" for path in tables if path in skipped}
     views = [header for header in headers if not why_no_view(header)]
     if not views:
@@ -152,7 +172,7 @@ def _gather(
     for item in items:
         item["extra"] |= dataset.extra(item["patient"])
     given = [given_section(rows_of[breast]) for breast in breasts]
-    return _Cohort(root, breasts, items, given, skipped | nameless, unmatched)
+    return _Cohort(root, breasts, items, given, skipped | nameless, unmatched + unplaced, boxes)
 
 
 def _absolute(path: StrPath) -> Path:
@@ -168,6 +188,12 @@ def _find_tables(labels: StrPath | None, dataset: PublicSet, root: Path, files: 
     if not dataset.tables:
         raise InputError(f"--labels {path} is a folder. Give a CSV or xlsx file, or name a public set with --dataset.")
     return dataset.find_tables(path, list_files(path)[0])
+
+
+def _find_lesion_table(lesions: StrPath | None, dataset: PublicSet, label_tables: Sequence[Path]) -> Path | None:
+    if lesions is None:
+        return dataset.find_lesion_table(label_tables)
+    return None if lesions == NO_COLUMN else _absolute(lesions)
 
 
 def _read_tables(tables: Sequence[Path], dataset: PublicSet, rules: Rules) -> list[Row]:

@@ -27,6 +27,11 @@ class Spot:
     column: int
     radius: int
 
+    def box(self, shape: tuple[int, int]) -> tuple[int, int, int, int]:
+        """xmin, ymin, xmax, ymax, within an image of `shape`."""
+        xmin, ymin = max(self.column - self.radius, 0), max(self.row - self.radius, 0)
+        return xmin, ymin, min(self.column + self.radius + 1, shape[1]), min(self.row + self.radius + 1, shape[0])
+
 
 def write_phantoms(
     folder: StrPath, *, patients: int, seed: int = 0, shape: tuple[int, int] = (320, 256), task: Task = "lesion"
@@ -40,7 +45,7 @@ def write_phantoms(
     rng = np.random.default_rng(seed)
     positive = iter(rng.permutation(2 * patients) % 2)
     labels: list[tuple[object, ...]] = [("patient", "laterality", "label")]
-    lesions: list[tuple[object, ...]] = [("path", "row", "column", "radius")]
+    lesions: list[tuple[object, ...]] = [("path", "row", "column", "radius", "xmin", "ymin", "xmax", "ymax")]
     for number, side in product(range(patients), "LR"):
         patient, label = f"PHANTOM-{seed}-{number:04d}", int(next(positive))
         labels.append((patient, side, label))
@@ -52,7 +57,7 @@ def write_phantoms(
             with atomic_path(folder / "images" / name, durable=False) as scratch:
                 dataset.save_as(scratch, enforce_file_format=True)
             if spot:
-                lesions.append((name, spot.row, spot.column, spot.radius))
+                lesions.append((name, spot.row, spot.column, spot.radius, *spot.box(shape)))
     for name, rows in (("lesions.csv", lesions), ("labels.csv", labels)):
         with atomic_path(folder / name) as scratch, scratch.open("w", newline="", encoding="utf-8") as stream:
             csv.writer(stream).writerows(rows)

@@ -25,6 +25,8 @@ def summarise(datalist: DataList) -> str:
     flags = (kind for item in items for kind in sorted({_kind(flag) for flag in item.get("flags", [])}))
     lines += _tally("Flagged breasts", flags)
     lines += _tally("Skipped files", (_kind(entry["reason"]) for entry in datalist.skipped))
+    if marked := [boxes for item in items for boxes in item.get("lesions", {}).values()]:
+        lines += ["", f"Lesions: {sum(map(len, marked))} boxes on {len(marked)} views"]
     if datalist.unmatched_rows:
         lines += ["", f"Table rows that match no image: {len(datalist.unmatched_rows)}"]
 

@@ -19,7 +19,13 @@ def write_vindr(root):
                 dicom(root / f"images/{name}/{image}.dicom", "x", side, view, **tags)
                 rows.append(f"{name},s,{image},{side},{view},96,80,BI-RADS {grade},DENSITY C,{part}")
     table(root, *rows, name="breast-level_annotations.csv")
-    table(root, "study_id,finding", name="finding_annotations.csv")
+    findings = [
+        "study_id,series_id,image_id,laterality,view_position,finding_categories,finding_birads,xmin,ymin,xmax,ymax",
+        "a0,s,a0L0,L,CC,['No Finding'],,,,,",
+        "a0,s,a0R0,R,CC,\"['Mass', 'Suspicious Calcification']\",BI-RADS 4,50.1289978,20.5,70.0,40.0",
+        "a0,s,a0R1,R,MLO,['Mass'],BI-RADS 4,60.0,-6.5,84.0,30.0",  # Some real boxes reach past the edge too.
+    ]
+    table(root, *findings, name="finding_annotations.csv")
     return grades
 
 

@@ -58,7 +58,8 @@ def test_a_null_label_is_no_label(tmp_path):
         ({"test": [BREAST | {"CC": None}]}, "both null"),
         ({"test": [BREAST | {"patient": ""}]}, "patient: must not be empty"),
         ({"testing": []}, "Did you mean 'test'"),
-        ({"format": 2}, "format"),
+        ({"format": 3}, "format"),
+        ({"test": [BREAST | {"lesions": {"CC": [[5, 5, 3, 9]]}}]}, "lesions, CC, item 1: a box is xmin"),
     ],
 )
 def test_a_wrong_list_is_refused_with_the_place(tmp_path, data, message):

@@ -17,7 +17,7 @@ from monai_mvfusion.errors import InputError, suggest
 logger = logging.getLogger(__name__)
 
 # For each role, the names that surely mean it, then those that do only when there is no sure one.
-_NAMES = {
+COLUMN_NAMES = {
     "patient": ("patient patientid patientnumber patientno patid pid mrn", "subject subjectid case caseid id id1"),
     "study": ("study studyuid studyinstanceuid", "studyid exam examid visit visitid"),
     "accession": ("accession accessionnumber accessionno accessionnum accessionid accno accnum", "acc"),
@@ -34,7 +34,7 @@ _NAMES = {
     "view": ("view viewposition imageview", "projection"),
     "split": ("split", "partition"),
 }
-_KNOWN = {name for tiers in _NAMES.values() for tier in tiers for name in tier.split()}
+_KNOWN = {name for tiers in COLUMN_NAMES.values() for tier in tiers for name in tier.split()}
 _KEYS = ("patient", "study", "accession", "path")
 
 SKIP = "skip"
@@ -79,6 +79,9 @@ class Row:
     @property
     def place(self) -> str:
         return f"{self.table.name}, row {self.number}"
+
+    def drop_extras(self, pattern: str) -> None:
+        self.extra = {name: value for name, value in self.extra.items() if not re.search(pattern, name)}
 
     def __str__(self) -> str:
         cells = (f"{role} {getattr(self, role)}" for role in (*_KEYS, "date", "laterality") if getattr(self, role))
@@ -187,7 +190,7 @@ def _label_words(column: str, label_map: Mapping[str, str]) -> dict[str, str]:
 def _find_roles(table: Table, rules: Rules) -> dict[str, int]:
     roles = {role: _named(table, role, name) for role, name in rules.columns.items() if name.lower() != NO_COLUMN}
     free = {index: plain(name) for index, name in enumerate(table.columns) if index not in roles.values()}
-    for role, tiers in _NAMES.items():
+    for role, tiers in COLUMN_NAMES.items():
         if role in rules.columns:
             continue
         sure, likely = ([index for index, name in free.items() if name in tier.split()] for tier in tiers)
@@ -195,9 +198,9 @@ def _find_roles(table: Table, rules: Rules) -> dict[str, int]:
             sure = _without_free_text(table, sure)
         grades = [index for index, name in free.items() if role == "label" and _BIRADS.search(name)]
         # Beside a path, a BI-RADS column is the label only when the user maps it.
-        describes_images = "path" in roles or any(name in _NAMES["path"][0].split() for name in free.values())
+        describes_images = "path" in roles or any(name in COLUMN_NAMES["path"][0].split() for name in free.values())
         if found := sure or likely or (grades if rules.label_map or not describes_images else []):
-            roles[role] = _only(table, role, found)
+            roles[role] = only_column(table, role, found)
     have = f"Its columns are: {', '.join(filter(None, table.columns))[:500]}."
     if not roles.keys() & set(_KEYS):
         raise InputError(
@@ -249,10 +252,10 @@ def _named(table: Table, role: str, name: str) -> int:
     found = exact or [index for index, column in enumerate(table.columns) if plain(column) == plain(name)]
     if not found:
         raise InputError(f"{table.path} has no column {name!r} for the {role}. {suggest(name, table.columns)}")
-    return _only(table, role, found)
+    return only_column(table, role, found)
 
 
-def _only(table: Table, role: str, found: list[int]) -> int:
+def only_column(table: Table, role: str, found: list[int]) -> int:
     if any(cells[index] != cells[found[0]] for _, cells in table.lines for index in found[1:]):
         names = [table.columns[index] for index in found]
         fix = f"Choose with --columns {role}=NAME." if len(set(names)) > 1 else "Rename all but one."
