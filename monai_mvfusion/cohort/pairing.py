@@ -1,13 +1,18 @@
 """Headers to breasts: one CC and one MLO of the same patient, study, side and kind."""
 
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
+from pathlib import Path
 
 from monai_mvfusion.cohort.datalist import VIEWS
-from monai_mvfusion.cohort.scan import Skipped
+from monai_mvfusion.cohort.scan import Skipped, apply_rejection_notes
 from monai_mvfusion.files import sha256
 from monai_mvfusion.imaging import Header
+from monai_mvfusion.imaging.header import Drawback
+
+# The small and the large paddle of one scanner give images that differ by less than this.
+_LEAST_SHARE_OF_PIXELS = 0.5
 
 
 @dataclass(slots=True, eq=False)
@@ -36,11 +41,16 @@ class Breast:
 
     def left_out(self) -> Skipped:
         """Why each image that is not one of `views` lost."""
-        chosen = {header.path for header in self.views.values()}
+        reasons = dict(self.unusable)
+        for view, chosen in self.views.items():
+            usable = [header for header in self.images if header.path not in self.unusable]
+            outranked = _outranked(_repeats(usable, kind(chosen), view))
+            reasons |= {path: f"{drawback}, where a better image is used" for path, drawback in outranked.items()}
+        used = {header.path for header in self.views.values()}
         return {
-            header.path: self.unusable.get(header.path) or header.refused or self._why_not(header)
+            header.path: header.refused or reasons.get(header.path) or self._why_not(header)
             for header in self.images
-            if header.path not in chosen
+            if header.path not in used
         }
 
     def _why_not(self, header: Header) -> str:
@@ -63,7 +73,7 @@ def pair_headers(headers: Iterable[Header]) -> tuple[list[Breast], Skipped]:
     """
     groups: defaultdict[tuple[str, str, str, str], list[Header]] = defaultdict(list)
     skipped: Skipped = {}
-    for header in headers:
+    for header in apply_rejection_notes(list(headers)):
         if reason := why_no_view(header):
             skipped[header.path] = reason
         else:
@@ -119,11 +129,43 @@ _KIND_NAMES = {
 
 
 def _best_views(images: list[Header]) -> dict[str, Header]:
-    """The latest of each view, from the most preferred kind among those with the most views."""
-    views_of_kind = Counter(which for which, _ in {(kind(header), header.view) for header in images})
-    best = min(views_of_kind, key=lambda which: (-views_of_kind[which], which), default=None)
-    repeats = {view: [header for header in images if (kind(header), header.view) == (best, view)] for view in VIEWS}
-    return {view: _latest(headers) for view, headers in repeats.items() if headers}
+    """The best image of each view, all of one kind: that with the most views, then with the fewest doubted ones."""
+    choices = []
+    for which in sorted({kind(header) for header in images}):
+        choices.append({view: _best(repeats) for view in VIEWS if (repeats := _repeats(images, which, view))})
+    return min(choices, key=lambda views: (-len(views), sum(bool(each.doubts) for each in views.values())), default={})
+
+
+def _repeats(images: list[Header], which: tuple[bool, bool], view: str) -> list[Header]:
+    return [header for header in images if header.view == view and kind(header) == which]
+
+
+def _best(repeats: list[Header]) -> Header:
+    outranked = _outranked(repeats)
+    return _latest([header for header in repeats if header.path not in outranked])
+
+
+def _outranked(repeats: list[Header]) -> dict[Path, Drawback]:
+    """From the gravest drawback down, the images that have it drop out, unless all that are left have it."""
+    lost: dict[Path, Drawback] = {}
+    for drawback in Drawback:
+        if len(repeats) == 1:
+            break
+        worse = {header.path for header in _having(drawback, repeats)}
+        if better := [header for header in repeats if header.path not in worse]:
+            repeats = better
+            lost |= dict.fromkeys(worse, drawback)
+    return lost
+
+
+def _having(drawback: Drawback, repeats: list[Header]) -> list[Header]:
+    if drawback is Drawback.COPY:
+        instances = {header.instance for header in repeats}
+        return [header for header in repeats if instances.intersection(header.sources) - {header.instance}]
+    if drawback is Drawback.SMALL:
+        least = _LEAST_SHARE_OF_PIXELS * max(header.rows * header.columns for header in repeats)
+        return [header for header in repeats if header.rows * header.columns < least]
+    return [header for header in repeats if drawback in header.drawbacks]
 
 
 def _latest(repeats: list[Header]) -> Header:

@@ -3,12 +3,14 @@
 import os
 from collections import deque
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 
 from joblib import Parallel, delayed
 
 from monai_mvfusion.errors import ImageError, InputError
 from monai_mvfusion.imaging import Header, read_header
+from monai_mvfusion.imaging.header import Drawback
 from monai_mvfusion.parallel import usable_cores
 from monai_mvfusion.progress import progress_bar
 
@@ -18,6 +20,7 @@ Skipped = dict[Path, str]
 # Parsing holds the GIL, so it takes processes, and starting them costs about as much as this many headers.
 _FILES_WORTH_PROCESSES = 4000
 _FILES_PER_TASK = 250
+_COPY_MARKS = frozenset([Drawback.CAPTURE, Drawback.LOSSY, Drawback.SECONDARY])
 
 
 def list_files(folder: Path) -> tuple[list[Path], Skipped]:
@@ -62,7 +65,7 @@ def list_files(folder: Path) -> tuple[list[Path], Skipped]:
 
 
 def read_headers(files: Sequence[Path]) -> tuple[list[Header], Skipped]:
-    """The header of each image among `files`, in order, and why each other file has none."""
+    """The header of each image among `files`, in order, and why each other file has none. Rejection notes apply."""
     tasks = (files[start : start + _FILES_PER_TASK] for start in range(0, len(files), _FILES_PER_TASK))
     workers = min(usable_cores(), 1 + len(files) // _FILES_PER_TASK) if len(files) >= _FILES_WORTH_PROCESSES else 1
     headers: list[Header] = []
@@ -72,7 +75,24 @@ def read_headers(files: Sequence[Path]) -> tuple[list[Header], Skipped]:
             headers += found
             unreadable |= failed
             progress.update(len(found) + len(failed))
-    return headers, unreadable
+    return apply_rejection_notes(headers), unreadable
+
+
+def apply_rejection_notes(headers: Sequence[Header]) -> list[Header]:
+    """Exclude the images that a rejection note among `headers` lists, and the copies made of them in that study."""
+    notes = [header.rejection for header in headers if header.rejection]
+    reasons = {instance: note.reason for note in notes for instance in note.instances}
+    studies = {header.study for header in headers if header.rejection}
+
+    def checked(header: Header) -> Header:
+        # An image that was corrected, or moved to the right patient, may name the rejected one as its source too.
+        is_copy = header.study in studies and not _COPY_MARKS.isdisjoint(header.drawbacks)
+        for instance in (header.instance, *(header.sources if is_copy else ())):
+            if instance in reasons:
+                return replace(header, excluded=f"withdrawn by a rejection note: {reasons[instance]}")
+        return header
+
+    return [checked(header) for header in headers] if notes else list(headers)
 
 
 def under(root: Path, path: Path) -> str:

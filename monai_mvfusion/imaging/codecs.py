@@ -10,6 +10,7 @@ from monai_mvfusion.imaging.header import UnusableError
 from monai_mvfusion.parallel import own_cores
 
 _END_MARKER = b"\xff\xd9"
+_JPEG_LS_FRAME = b"\xff\xf7\x00"
 _JPEG2000_START = b"\xff\x4f\xff\x51"
 
 # Its remarks, such as on a PNG's colour profile, would otherwise reach stderr once for every file.
@@ -27,6 +28,11 @@ def decode_jpeg(data: bytes, shape: tuple[int, ...], *, jpeg_ls: bool = False, s
     if not signed and _ends_in_filler(image):  # half of full scale is also the darkest signed value
         raise UnusableError("truncated: the last rows of the compressed image are missing")
     return image
+
+
+def jpeg_ls_precision(data: bytes) -> int:
+    """The bits of a sample, from the frame header of a stream that has been decoded."""
+    return data[data.index(_JPEG_LS_FRAME) + 4]
 
 
 def decode_jpeg2000(data: bytes, shape: tuple[int, int]) -> tuple[np.ndarray, int]:

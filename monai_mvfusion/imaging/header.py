@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from enum import StrEnum
 from pathlib import Path
 from typing import Literal, NamedTuple
 
@@ -25,6 +26,33 @@ class Person(NamedTuple):
     name: str = ""
     birth_date: str = ""
     issuer: str = ""
+
+
+class Drawback(StrEnum):
+    """A sign that an image is not the whole, standard view as the scanner made it. The gravest comes first."""
+
+    MAYBE_SLICE = "possibly one slice of a volume"
+    PARTIAL = "a partial view of the breast"
+    ADDITIONAL = "an additional view rather than the standard one"
+    CAPTURE = "a Secondary Capture"
+    UNMARKED = "not marked as a For Presentation mammogram"
+    COPY = "made from another image of the same view"
+    SMALL = "much smaller than another image of the same view"
+    UNUSUAL_TYPE = "of an unusual image type"
+    LOSSY = "compressed with loss"
+    EIGHT_BITS = "stored in 8 bits"
+    SECONDARY = "made after the examination"
+    DERIVED = "a derived image"
+
+
+_DOUBTFUL = (Drawback.MAYBE_SLICE, Drawback.PARTIAL, Drawback.ADDITIONAL)
+
+
+class Rejection(NamedTuple):
+    """What a rejection note says: why it withdraws images, and their SOP Instance UIDs."""
+
+    reason: str
+    instances: frozenset[str]
 
 
 @dataclass(frozen=True, slots=True)
@@ -58,6 +86,17 @@ class Header:
     quarter_turns: int | None = None
     """Anticlockwise quarter turns that stand the image upright, or None if the file does not say."""
     person: Person = field(default=Person(), repr=False)
+    drawbacks: tuple[Drawback, ...] = ()
+    """What counts against this image where its view has several. COPY and SMALL show only beside the others."""
+    sources: tuple[str, ...] = ()
+    """The SOP Instance UIDs of the processed images that this one was made from."""
+    rejection: Rejection | None = None
+    """Set if the file is a rejection note."""
+
+    @property
+    def doubts(self) -> tuple[str, ...]:
+        """The drawbacks that a user must hear of if the image is used all the same."""
+        return tuple(drawback.value for drawback in self.drawbacks if drawback in _DOUBTFUL)
 
 
 class Opened(NamedTuple):

@@ -5,26 +5,15 @@ from functools import partial
 from pathlib import Path
 from typing import BinaryIO, cast
 
-from pydicom import uid
-
 from monai_mvfusion.imaging.cbis import LESION_FILE, read_cbis_name
+from monai_mvfusion.imaging.dicom.kinds import ImageKind
 from monai_mvfusion.imaging.dicom.pixels import decode_dicom
+from monai_mvfusion.imaging.dicom.references import read_rejection, read_sources
 from monai_mvfusion.imaging.dicom.tags import DicomFile, Tags, parse_dicom
-from monai_mvfusion.imaging.dicom.views import IMPLANT_DISPLACED, plain_words, quarter_turns, read_view
-from monai_mvfusion.imaging.header import Header, Opened, Person, Side, size_refusal
+from monai_mvfusion.imaging.dicom.views import ADDITIONAL, IMPLANT_DISPLACED, PARTIAL, quarter_turns, read_view
+from monai_mvfusion.imaging.header import Drawback, Header, Opened, Person, Side, size_refusal
 
-# Film and computed radiography plates arrive under general modalities.
-_PLAIN_MODALITIES = {"", "RG", "CR", "DX", "OT", "SC"}
-_REPORT_MODALITIES = {"SR", "DOC", "KO", "PR"}
-_PROJECTION_CLASSES = {
-    uid.BreastProjectionXRayImageStorageForPresentation,
-    uid.BreastProjectionXRayImageStorageForProcessing,
-}
-_HOLOGIC_TOMOSYNTHESIS_BLOCK = 0x7E010010
-_SYNTHETIC = re.compile(r"\b(?:(?:GENERATED|INSIGHT|INTELLIGENT) ?2D|[CS] ?VIEW|V ?PREVIEW|SYNTHE\w+)\b")
-_PROCEDURE = re.compile(r"\b(?:STEREO|PREFIRE|POSTFIRE|POSTBIOPSY|POSTMARKER|TOMO SCOUT)\b")
-_CONTRAST = re.compile(r"\b(?:RECOMBINED|SUBTRACTION|HIGH ENERGY)\b")
-_BREAST = re.compile(r"BREAST|MAMM")
+_DRAWBACK_OF_MODIFIER = {PARTIAL: Drawback.PARTIAL, ADDITIONAL: Drawback.ADDITIONAL}
 
 
 def open_dicom(path: Path, stream: BinaryIO, start: bytes, file_bytes: int) -> Opened:
@@ -36,29 +25,23 @@ def open_dicom(path: Path, stream: BinaryIO, start: bytes, file_bytes: int) -> O
         side, view = side or cbis.side, view or cbis.view
     if (cbis and cbis.is_lesion) or description.lower() in ("roi mask images", "cropped images"):
         modifiers.add(LESION_FILE)
-    if tags.code("QualityControlImage") == "YES":
+    if "YES" in (tags.code("QualityControlImage"), tags.code("QualityControlSubject")):
         modifiers.add("quality control image, not a patient's")
     if side == "B":
         modifiers.add("image of both breasts")
 
-    sop_class = tags.text("SOPClassUID") or file.meta.text("MediaStorageSOPClassUID")
-    image_type, words = plain_words(tags.text("ImageType")), plain_words(description)
-    raw = (
-        plain_words(tags.text("PresentationIntentType")) == "FOR PROCESSING"
-        or sop_class == uid.DigitalMammographyXRayImageStorageForProcessing
-    )
-    frames = int(tags.number("NumberOfFrames") or 1)
-    synthetic = frames == 1 and (
-        sop_class == uid.BreastTomosynthesisImageStorage or bool(_SYNTHETIC.search(f"{image_type} / {words}"))
-    )
+    kind = ImageKind(file)
+    drawbacks = kind.drawbacks() + [drawback for name, drawback in _DRAWBACK_OF_MODIFIER.items() if name in modifiers]
+    rejection = read_rejection(tags)
     rows, columns, number = tags.word("Rows") or 0, tags.word("Columns") or 0, tags.number("InstanceNumber")
     no_gray_image = _no_gray_image(file, rows * columns)
     excluded = (
-        _other_object(tags, sop_class)
-        or (None if synthetic else _tomosynthesis(tags, sop_class, image_type, words, frames))
+        (f"rejection note: {rejection.reason}" if rejection else None)
+        or kind.other_object()
+        or kind.tomosynthesis()
         or no_gray_image
-        or _procedure(image_type)
-        or min(modifiers - {IMPLANT_DISPLACED}, default=None)
+        or kind.special_purpose()
+        or min(modifiers - {IMPLANT_DISPLACED, *_DRAWBACK_OF_MODIFIER}, default=None)
     )
     header = Header(
         path=path,
@@ -70,7 +53,7 @@ def open_dicom(path: Path, stream: BinaryIO, start: bytes, file_bytes: int) -> O
         instance=tags.text("SOPInstanceUID") or None,
         laterality=cast(Side, side) if side in ("L", "R") else None,
         view=view,
-        synthetic=synthetic,
+        synthetic=kind.synthetic,
         acquired=_acquired(tags),
         study_date=tags.text("StudyDate"),
         instance_number=None if number is None else int(number),
@@ -78,43 +61,17 @@ def open_dicom(path: Path, stream: BinaryIO, start: bytes, file_bytes: int) -> O
         series_description=description,
         rows=rows,
         columns=columns,
-        excluded=excluded or ("FOR PROCESSING (raw) image, not meant for display" if raw else None),
-        raw=raw,
+        excluded=excluded or ("FOR PROCESSING (raw) image, not meant for display" if kind.raw else None),
+        raw=kind.raw,
         implant_displaced=IMPLANT_DISPLACED in modifiers,
         refused=size_refusal(rows, columns, file_bytes),
         quarter_turns=quarter_turns(tags.code("PatientOrientation"), view, side),
         person=Person(*map(tags.text, ("PatientName", "PatientBirthDate", "IssuerOfPatientID"))),
+        drawbacks=tuple(drawbacks),
+        sources=read_sources(tags),
+        rejection=rejection,
     )
-    return Opened(header, None if no_gray_image or frames > 1 else partial(decode_dicom, file))
-
-
-def _other_object(tags: Tags, sop_class: str) -> str | None:
-    modality = tags.code("Modality")
-    if sop_class == uid.MediaStorageDirectoryStorage:
-        return "DICOMDIR index, not an image"
-    if modality in _REPORT_MODALITIES:
-        return f"report or annotation (modality {modality}), not an image"
-    if modality == "MG":
-        return None
-    if modality not in _PLAIN_MODALITIES:
-        return f"modality {modality}, not mammography"
-    part = tags.code("BodyPartExamined")
-    return f"body part {part}, not mammography" if part and not _BREAST.search(part) else None
-
-
-def _tomosynthesis(tags: Tags, sop_class: str, image_type: str, description: str, frames: int) -> str | None:
-    if sop_class in _PROJECTION_CLASSES or "PROJ" in image_type:
-        return "tomosynthesis projection"
-    if frames > 1:
-        return f"tomosynthesis volume or other stack of {frames} frames"
-    if "TOMOSYNTHESIS" in image_type:
-        return "tomosynthesis slice"
-    # A 2D image from a combined exposure may mention tomosynthesis too, but it has the mammography class.
-    if sop_class == uid.SecondaryCaptureImageStorage and (
-        _HOLOGIC_TOMOSYNTHESIS_BLOCK in tags or "TOMO" in description or "PROJECTION" in description
-    ):
-        return "tomosynthesis projections or slices stored as Secondary Capture"
-    return None
+    return Opened(header, None if no_gray_image or kind.frames > 1 else partial(decode_dicom, file))
 
 
 def _no_gray_image(file: DicomFile, pixels: int) -> str | None:
@@ -123,12 +80,6 @@ def _no_gray_image(file: DicomFile, pixels: int) -> str | None:
     if (file.tags.word("SamplesPerPixel") or 1) > 1 or "PALETTE" in file.tags.code("PhotometricInterpretation"):
         return "colour DICOM image, such as a screenshot or an overlay"
     return None
-
-
-def _procedure(image_type: str) -> str | None:
-    if _PROCEDURE.search(image_type):
-        return "stereotactic or biopsy image"
-    return "contrast-enhanced image" if _CONTRAST.search(image_type) else None
 
 
 def _acquired(tags: Tags) -> str:

@@ -1,18 +1,18 @@
 """A DICOM file's stored values, in any transfer syntax, and its instructions for showing them."""
 
 import io
-import struct
 
 import numpy as np
 from pydicom import uid
 
 from monai_mvfusion.imaging import codecs
-from monai_mvfusion.imaging.dicom.tags import PIXEL_DATA, UNDEFINED_LENGTH, DicomFile, Tags
+from monai_mvfusion.imaging.dicom.tags import ITEM, PIXEL_DATA, UNDEFINED_LENGTH, DicomFile, Tags
 from monai_mvfusion.imaging.grayscale import Grayscale, Lut, Window
 from monai_mvfusion.imaging.header import UnusableError
 
 _TRUNCATED = "truncated: the file ends inside its pixel data"
-_ITEM, _SEQUENCE_END = b"\xfe\xff\x00\xe0", b"\xfe\xff\xdd\xe0"
+_STRAY_SHARE = 0.01  # Writers that round a length up to a block may fill it with anything.
+_LARGEST_BLOCK = 2**16
 
 
 def decode_dicom(file: DicomFile) -> tuple[np.ndarray, Grayscale]:
@@ -23,59 +23,89 @@ def decode_dicom(file: DicomFile) -> tuple[np.ndarray, Grayscale]:
         raise UnusableError(f"unsupported: {allocated} bits allocated to a pixel")
     dtype = np.dtype(f"{tags.byte_order}{'u' if file.pixel_tag == PIXEL_DATA else 'f'}{allocated // 8}")
     bits, signed = tags.word("BitsStored") or allocated, tags.word("PixelRepresentation") == 1
-    if file.pixel_length != UNDEFINED_LENGTH:
+    high_bit = tags.word("HighBit") or 0
+    if not _is_encapsulated(file):
         stored = _read_native(file, shape, dtype)
     elif file.syntax in uid.JPEG2000TransferSyntaxes:
         # Where the stream's precision and BitsStored differ, the stream is right (PS3.5 8.2.4).
         stored, bits = codecs.decode_jpeg2000(_read_frame(file), shape)
-    elif file.syntax in uid.JPEGTransferSyntaxes or file.syntax in uid.JPEGLSTransferSyntaxes:
-        jpeg_ls = file.syntax in uid.JPEGLSTransferSyntaxes
-        stored = codecs.decode_jpeg(_read_frame(file), shape, jpeg_ls=jpeg_ls, signed=signed)
+        high_bit = bits - 1
+    elif file.syntax in uid.JPEGLSTransferSyntaxes:
+        frame = _read_frame(file)
+        stored = codecs.decode_jpeg(frame, shape, jpeg_ls=True, signed=signed)
+        bits = min(bits, codecs.jpeg_ls_precision(frame))  # The sign is the stream's top bit.
+    elif file.syntax in uid.JPEGTransferSyntaxes:
+        stored = codecs.decode_jpeg(_read_frame(file), shape, signed=signed)
     elif file.syntax == uid.RLELossless:
         stored = codecs.decode_rle(_read_frame(file), shape, dtype)
     else:
         raise UnusableError(f"unsupported: transfer syntax {file.syntax or 'not stated'} for compressed pixel data")
     if stored.dtype.kind != "f":
-        stored = _keep_stored_bits(stored, bits, tags.word("HighBit") or 0, signed=signed)
+        stored = _keep_stored_bits(stored, bits, high_bit, signed=signed)
     return stored, _read_grayscale(tags, signed=signed)
 
 
+def _is_encapsulated(file: DicomFile) -> bool:
+    if file.pixel_length == UNDEFINED_LENGTH:
+        return True
+    # Some writers give compressed data a length, and some decompress it and leave the transfer syntax as it was.
+    return file.syntax not in uid.UncompressedTransferSyntaxes and file.pixel_stream(4).read(4) == ITEM
+
+
 def _read_native(file: DicomFile, shape: tuple[int, int], dtype: np.dtype) -> np.ndarray:
-    needed = shape[0] * shape[1] * dtype.itemsize
-    if file.pixel_length < needed or file.pixel_length > needed + max(2, needed // 100):
-        raise UnusableError(f"damaged: {file.pixel_length:,} bytes of pixel data, where the header implies {needed:,}")
-    stored = np.empty(shape, dtype)
-    if file.pixel_stream(needed).readinto(stored.view(np.uint8)) < needed:  # type: ignore[attr-defined]
+    count = shape[0] * shape[1]
+    needed, length = count * dtype.itemsize, file.pixel_length
+    mismatch = f"damaged: {length:,} bytes of pixel data, where the header implies {needed:,}"
+    if not needed <= length <= 2 * needed + _LARGEST_BLOCK:
+        raise UnusableError(mismatch)
+    values = np.zeros(length // dtype.itemsize, dtype)
+    if file.pixel_stream(length).readinto(values.view(np.uint8)) < needed:  # type: ignore[attr-defined]
         raise UnusableError(_TRUNCATED)
-    return stored.astype(dtype.newbyteorder("="), copy=False)
+    if values.size > count and not _rest_is_padding(values, shape):
+        raise UnusableError(mismatch)
+    return values[:count].reshape(shape).astype(dtype.newbyteorder("="), copy=False)
+
+
+def _rest_is_padding(values: np.ndarray, shape: tuple[int, int]) -> bool:
+    """Whether the values beyond `shape` are filler, rather than a sign that Rows or Columns is too small."""
+    rows, columns = shape
+    rest = values[rows * columns :]
+    if rest.size > _STRAY_SHARE * rows * columns and np.ptp(rest) > 0:
+        return False
+    # The last rows of a wider image may be air, which looks like filler. But at the true width, each pixel is like
+    # the one below it.
+    wider = values.size // rows
+    places = np.arange(0, rows * columns - wider, 61)
+    sample = values[places].astype(np.float64)
+    return bool(np.abs(values[places + columns] - sample).sum() <= np.abs(values[places + wider] - sample).sum())
 
 
 def _read_frame(file: DicomFile) -> bytes:
-    """The only frame: all the fragments that follow the offset table."""
+    """The only frame. Its closing delimiter may be missing or malformed: the decoders check that it is whole."""
     stream, fragments = file.stream, []
     end = stream.seek(0, io.SEEK_END)
     stream.seek(file.pixel_offset)
-    while (start := stream.read(8))[:4] != _SEQUENCE_END:
-        if len(start) < 8:
-            raise UnusableError(_TRUNCATED)
-        tag, length = struct.unpack("<4sL", start)
-        if tag != _ITEM:
-            raise UnusableError("damaged: the fragments of the compressed pixel data are malformed")
-        if stream.tell() + length > end:
-            raise UnusableError(_TRUNCATED)
-        fragments.append(stream.read(length))
-    return b"".join(fragments[1:])
+    while len(start := stream.read(8)) == 8 and start.startswith(ITEM):
+        fragments.append(stream.read(min(int.from_bytes(start[4:], "little"), end - stream.tell())))
+    if fragments and not fragments[0].startswith(b"\xff"):  # the offset table, which a few writers leave out
+        del fragments[0]
+    if not fragments:
+        raise UnusableError(_TRUNCATED)
+    return b"".join(fragments)
 
 
 def _keep_stored_bits(stored: np.ndarray, bits: int, high_bit: int, *, signed: bool) -> np.ndarray:
-    """Drop the bits that old files use for overlays, and extend the sign."""
+    """Drop the bits that old files use for overlays, and extend the sign. Values that fit `bits` are never shifted."""
     width = 8 * stored.itemsize
-    stored, spare = stored.view(f"u{stored.itemsize}"), max(0, width - bits)
+    stored, as_signed = stored.view(f"u{stored.itemsize}"), stored.view(f"i{stored.itemsize}")
+    spare = max(0, width - bits)
     if spare and stored.max() >> bits:
+        if signed and -(2 ** (bits - 1)) <= as_signed.min() and as_signed.max() < 2 ** (bits - 1):
+            return as_signed
         if bits <= high_bit < width:
             stored = stored >> (high_bit + 1 - bits)
         stored = stored & (2**bits - 1)
-    return (stored << spare).view(f"i{stored.itemsize}") >> spare if signed else stored
+    return (stored << spare).view(as_signed.dtype) >> spare if signed else stored
 
 
 def _read_grayscale(tags: Tags, *, signed: bool) -> Grayscale:

@@ -1,25 +1,30 @@
-"""The few DICOM elements that we need, from pydicom's element parser without its slow conversion of values."""
+"""A DICOM header as pydicom parses it, with values taken from their bytes.
+
+pydicom's own conversion of values warns or raises on what anonymisers leave behind, and takes half as long again.
+"""
 
 import io
 import math
 import struct
 import zlib
-from collections.abc import Iterable
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, BinaryIO
 
 import numpy as np
-from pydicom import uid
+from pydicom import Dataset, uid
 from pydicom.charset import convert_encodings, decode_bytes
 from pydicom.datadict import keyword_dict
-from pydicom.filereader import data_element_generator
+from pydicom.filereader import read_dataset
 from pydicom.valuerep import STANDARD_VR, TEXT_VR_DELIMS
+from pydicom.values import convert_SQ
 
 from monai_mvfusion.imaging.header import UnusableError
 
 PREAMBLE_BYTES = 132
 UNDEFINED_LENGTH = 0xFFFFFFFF
 PIXEL_DATA, FLOAT_PIXEL_DATA, DOUBLE_PIXEL_DATA = 0x7FE00010, 0x7FE00008, 0x7FE00009
+ITEM, _BIG_ENDIAN_ITEM = b"\xfe\xff\x00\xe0", b"\xff\xfe\xe0\x00"
 _LARGEST_VALUE = 2**24
 _DEFLATED_HEADER_BYTES = 2**24
 _VRS = {vr.value.encode() for vr in STANDARD_VR}
@@ -28,8 +33,8 @@ _VRS = {vr.value.encode() for vr in STANDARD_VR}
 class Tags:
     """A data set or a sequence item, read by keyword. An absent or malformed value reads as empty."""
 
-    def __init__(self, elements: Iterable[Any], *, little_endian: bool) -> None:
-        self._elements = {int(element.tag): element for element in elements}
+    def __init__(self, dataset: Dataset, *, little_endian: bool) -> None:
+        self._elements: dict[int, Any] = {int(tag): element for tag, element in dataset.items()}
         self.little_endian = little_endian
         self.byte_order = "<" if little_endian else ">"
 
@@ -73,16 +78,13 @@ class Tags:
         element = self._elements.get(keyword_dict[keyword])
         if element is None or not element.value:
             return []
-        if not isinstance(element.value, bytes):  # pydicom has parsed a sequence of undefined length already
-            return [Tags(item.values(), little_endian=self.little_endian) for item in element.value]
-        stream, items = io.BytesIO(element.value), []
-        implicit = element.is_implicit_VR or element.VR == "UN"
-        while len(start := stream.read(8)) == 8:
-            (length,) = struct.unpack(f"{self.byte_order}4xL", start)
-            content = stream if length == UNDEFINED_LENGTH else io.BytesIO(stream.read(length))
-            elements = data_element_generator(content, implicit, self.little_endian)
-            items.append(Tags(elements, little_endian=self.little_endian))
-        return items
+        items, little_endian = element.value, self.little_endian
+        if isinstance(items, bytes):  # pydicom has parsed only the sequences of undefined length so far
+            if not items.startswith((ITEM, _BIG_ENDIAN_ITEM)):
+                return []
+            little_endian = items.startswith(ITEM)  # A sequence of VR UN is little endian in any file.
+            items = convert_SQ(items, element.is_implicit_VR, little_endian)
+        return [Tags(item, little_endian=little_endian) for item in items]
 
     def macro(self, keyword: str) -> list["Tags"]:
         """The items of one functional group of the first frame, where enhanced objects keep their values."""
@@ -128,14 +130,15 @@ def starts_with_element(start: bytes) -> bool:
 def parse_dicom(stream: BinaryIO, start: bytes, file_bytes: int) -> DicomFile:
     """Read up to the pixel data. `start` is the first PREAMBLE_BYTES of the file."""
     stream.seek(PREAMBLE_BYTES if has_preamble(start) else 0)
-    meta_elements = data_element_generator(stream, _is_implicit(stream), True, lambda tag, *_: tag >> 16 != 2)
-    meta = Tags(meta_elements, little_endian=True)
+    # Below the top level, pydicom tells implicit from explicit VR by the bytes, in silence. Some files misstate it.
+    read = partial(read_dataset, is_implicit_VR=False, defer_size=_LARGEST_VALUE, at_top_level=False)
+    meta = Tags(read(stream, is_little_endian=True, stop_when=lambda tag, *_: tag >> 16 != 2), little_endian=True)
     syntax, dataset_offset = meta.text("TransferSyntaxUID"), stream.tell()
     source, size = stream, file_bytes
-    if syntax == uid.DeflatedExplicitVRLittleEndian:
+    if syntax == uid.DeflatedExplicitVRLittleEndian:  # dcmread would inflate the whole file, however large
         source = _inflate(stream, dataset_offset, _DEFLATED_HEADER_BYTES)
         size = len(source.getvalue())
-    little_endian = syntax != uid.ExplicitVRBigEndian if syntax else _peek(source)[:2] != b"\0\x08"
+    little_endian = syntax != uid.ExplicitVRBigEndian if syntax else _peek(source) != b"\0\x08"
     pixels: list[int] = []
 
     def at_pixels(tag: int, _vr: str | None, length: int) -> bool:
@@ -147,11 +150,11 @@ def parse_dicom(stream: BinaryIO, start: bytes, file_bytes: int) -> DicomFile:
             raise UnusableError("damaged: the DICOM header runs into zeros, as after an interrupted copy")
         return False
 
-    elements = list(data_element_generator(source, _is_implicit(source), little_endian, at_pixels, _LARGEST_VALUE))
-    if not pixels and (not elements or _end_of(elements[-1], size) != size):
+    dataset = read(source, is_little_endian=little_endian, stop_when=at_pixels)
+    if not pixels and (not dataset or _end_of(list(dataset.values())[-1], size) != size):
         raise UnusableError("truncated: the file ends inside its DICOM header")
     pixel_tag, offset, length = pixels or (0, 0, 0)
-    tags = Tags(elements, little_endian=little_endian)
+    tags = Tags(dataset, little_endian=little_endian)
     return DicomFile(stream, meta, tags, syntax, dataset_offset, pixel_tag or None, offset, length)
 
 
@@ -161,14 +164,9 @@ def _end_of(element: Any, default: int) -> int:
 
 
 def _peek(stream: BinaryIO) -> bytes:
-    start = stream.read(6)
+    start = stream.read(2)
     stream.seek(-len(start), io.SEEK_CUR)
     return start
-
-
-def _is_implicit(stream: BinaryIO) -> bool:
-    # Taken from the bytes, as pydicom does, because some writers declare one encoding and use the other.
-    return _peek(stream)[4:] not in _VRS
 
 
 def _inflate(stream: BinaryIO, offset: int, limit: int) -> io.BytesIO:
