@@ -43,8 +43,10 @@ def stock_epoch_seconds() -> float:
 
 def our_epoch_seconds(datalist: Path, run: Path) -> float:
     """The median epoch, with its loading, augmentation, validation and checkpoints."""
+    from monai_mvfusion.training import tune_process
     from monai_mvfusion.workflows import train
 
+    tune_process()
     ends, logger = [], logging.getLogger("monai_mvfusion.workflows.checkpoints")
     logger.setLevel(logging.INFO)
     logger.addFilter(lambda record: record.msg.startswith("Epoch") and ends.append(record.created))
@@ -64,8 +66,10 @@ def predict_seconds(who: str, run: Path, images: Path, out: Path, **options: obj
         return seconds(
             hand_built.predict, run.with_name("model") / "models" / "model.onnx", images, out.with_suffix(".csv")
         )
+    from monai_mvfusion.training import tune_process
     from monai_mvfusion.workflows import predict
 
+    tune_process()
     return seconds(predict, run, images, out=out, **options)
 
 

@@ -1,10 +1,16 @@
 """The package's own bundle: finding it, copying it, and telling an edited copy from it."""
 
 import hashlib
+import json
 import logging
+import re
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+from packaging.version import InvalidVersion, Version
+
+from monai_mvfusion import __version__
 from monai_mvfusion.errors import InputError
 from monai_mvfusion.files import StrPath, read_json, require_empty, write_bytes
 
@@ -54,31 +60,47 @@ def copy_bundle(configs: Path, folder: Path) -> None:
 
 
 def config_digests(configs: Path) -> dict[str, str]:
-    """A hash of each file, blind to the white space that editors and git change."""
-    return {
-        file.name: hashlib.sha256(b" ".join(file.read_bytes().split())).hexdigest() for file in config_files(configs)
-    }
+    """A hash of each file, blind to the white space that editors and git change. Mere description is left out."""
+    files = (file for file in config_files(configs) if not _only_describes(file))
+    return {file.name: hashlib.sha256(b" ".join(file.read_bytes().split())).hexdigest() for file in files}
+
+
+def _only_describes(file: Path) -> bool:
+    # MONAI's own command also runs the imports and macros that it finds in metadata.json.
+    return file.name == "metadata.json" and not re.search(r'(?<!\\)"[$%]', json.dumps(read_json(file)))
 
 
 def edited_configs(configs: Path) -> list[str]:
-    """The files in `configs` that no release of the package has shipped."""
+    """The files in `configs` that no release up to this one has shipped."""
     released, current = read_json(RELEASED), config_digests(CONFIGS)
-    return [
-        name
-        for name, digest in config_digests(configs).items()
-        if digest != current.get(name) and digest not in released.get(name, [])
-    ]
+    digests = config_digests(configs)
+    return [name for name, digest in digests.items() if digest not in (current.get(name), *released.get(name, []))]
+
+
+def as_released(configs: Path, name: str) -> Path:
+    """What to compare a running config with: the bundle's own file if a release shipped it, else the package's."""
+    return configs / name if (configs / name).is_file() and name not in edited_configs(configs) else CONFIGS / name
 
 
 def configs_for(bundle: Path, *, trust: bool, shown_as: object = None) -> Path:
-    """The package's configs, unless the bundle's own were edited and the user trusts them."""
+    """The package's configs, unless the bundle's own are unknown here and the user trusts them."""
     edited = edited_configs(bundle / "configs")
     if edited and not trust:
+        # Anyone can write a version into a bundle, so it changes only the advice.
+        if later := _later_release(bundle / "configs" / "metadata.json"):
+            raise InputError(f"{shown_as or bundle} needs monai-mvfusion {later}, and this is {__version__}. Upgrade.")
         raise InputError(
             f"{shown_as or bundle} has edited configs ({', '.join(edited)}), and a config can run any code. "
-            "If it is from a later monai-mvfusion, upgrade. Otherwise read them, and pass --trust to run them."
+            "Read them, and pass --trust to run them."
         )
     return bundle / "configs" if edited else CONFIGS
+
+
+def _later_release(metadata: Path) -> Version | None:
+    with suppress(InputError, LookupError, TypeError, InvalidVersion):
+        needed = Version(read_json(metadata)["required_packages_version"]["monai-mvfusion"])
+        return needed if needed > Version(__version__) else None
+    return None
 
 
 def config_files(folder: Path) -> list[Path]:

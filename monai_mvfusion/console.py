@@ -9,9 +9,13 @@ from types import TracebackType
 
 from monai_mvfusion.errors import InputError
 
+owns_process = False  # only then may we change what the whole process shares
+
 
 def set_up() -> None:
     """For a process that exists to run one of our commands."""
+    global owns_process
+    owns_process = True
     logger = logging.getLogger("monai_mvfusion")
     if not logger.handlers:
         logger.addHandler(logging.StreamHandler(sys.stdout))

@@ -28,7 +28,7 @@ class Int8Network:
         options.intra_op_num_threads = max(cores - MOST_STREAMS, 0) + 1  # each stream's own thread works too
         # A spinning thread would take a core from the decoders.
         options.add_session_config_entry("session.intra_op.allow_spinning", "0")
-        if not torch.cpu._is_vnni_supported():  # the faster kernels would overflow
+        if not torch.cpu.get_capabilities().get("avx512_vnni"):  # the faster kernels would overflow
             options.add_session_config_entry("session.x64quantprecision", "1")
         self.session = runtime.InferenceSession(model, options, providers=["CPUExecutionProvider"])
 

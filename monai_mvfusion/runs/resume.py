@@ -19,6 +19,14 @@ HOW_TO_REPLACE = "Train into another folder, or pass --overwrite to replace it."
 _CHANGES = {"images": "the images have changed", "wiring": "the configs or their nested overrides have changed"}
 
 
+def holds_real_model(folder: RunFolder) -> bool:
+    """A demonstration model gives way to any other training."""
+    try:
+        return not Settings.read(folder.settings).demo
+    except InputError:
+        return False
+
+
 @dataclass(frozen=True)
 class Stored:
     """What the folder already holds of this very training."""

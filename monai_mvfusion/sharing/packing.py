@@ -25,7 +25,7 @@ def write_zip(out: Path, files: dict[str, bytes]) -> None:
 
 def exported_configs(folder: Path) -> dict[str, bytes]:
     """Edited configs travel too, but not with a path or a data list that was typed into them."""
-    for name in edited_configs(folder):
+    for name in (*edited_configs(folder), *(file.name for file in folder.glob("metadata.json"))):
         added = set((folder / name).read_text("utf-8").split()) - set((CONFIGS / name).read_text("utf-8").split())
         if paths := sorted(word for word in added if re.search(r"\w[/\\]|[/\\]\w|\.(json|dcm|png|jpg|pt|zip)\b", word)):
             raise InputError(f"{folder / name} holds a path, which must not leave in an export: {paths[0]}")

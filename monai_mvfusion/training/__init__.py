@@ -1,8 +1,9 @@
 """The parts that the bundle's engines are assembled from: data, loss, metrics, handlers and hardware choices."""
 
 from monai_mvfusion.training.augment import AugmentBatch
-from monai_mvfusion.training.averaging import WeightAverage
-from monai_mvfusion.training.hardware import AutocastInferer, Hardware
+from monai_mvfusion.training.averaging import WeightAverage, frozen_copy
+from monai_mvfusion.training.distributed import parallelise
+from monai_mvfusion.training.hardware import AutocastInferer, Hardware, best_device, tune_process
 from monai_mvfusion.training.loaders import ScoringLoader, TrainingLoader
 from monai_mvfusion.training.loss import ClassFocalLoss
 from monai_mvfusion.training.metrics import ValidationScores
@@ -20,4 +21,8 @@ __all__ = [
     "TrainingLoader",
     "ValidationScores",
     "WeightAverage",
+    "best_device",
+    "frozen_copy",
+    "parallelise",
+    "tune_process",
 ]

@@ -3,12 +3,15 @@
 import ctypes
 import os
 import platform
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from typing import Any, Self
 
 import torch
 from monai.inferers import Inferer
+from torch.backends import cudnn
 
+from monai_mvfusion import console
 from monai_mvfusion.errors import InputError, check_choice
 from monai_mvfusion.parallel import usable_cores
 
@@ -24,26 +27,32 @@ class Hardware:
 
     @classmethod
     def choose(cls, device: str | torch.device = "auto", precision: str = "auto") -> Self:
-        """The fastest choice for whatever is "auto". Also sets up this process's threads and allocator."""
+        """The fastest choice for whatever is "auto"."""
         check_choice("--precision", precision, ["auto", *PRECISIONS])
         chosen = _device(device)
-        processes = int(os.environ.get("LOCAL_WORLD_SIZE", 1))
-        if processes > 1 and chosen.type == "cuda" and chosen != best_device():
+        if _processes() > 1 and chosen.type == "cuda" and chosen != best_device():
             raise InputError("Under torchrun each process takes its own GPU. Choose them with CUDA_VISIBLE_DEVICES.")
-        cores = max(1, usable_cores() // processes)
-        # PyTorch counts the host's cores, of which a container may own few.
-        torch.set_num_threads(min(cores, torch.get_num_threads()))
-        torch.backends.cudnn.benchmark = True
-        torch.backends.cudnn.allow_tf32 = False  # float32 is what other precisions are held to
-        _keep_freed_memory()
+        if console.owns_process:
+            tune_process()
+        cores = max(1, usable_cores() // _processes())
         if precision == "auto":
             return cls(chosen, _fastest_dtype(chosen), cores, is_automatic=True)
         return cls(chosen, PRECISIONS[precision], cores)
 
     @property
+    def is_cuda(self) -> bool:
+        return self.device.type == "cuda"
+
+    @property
     def scales_gradients(self) -> bool:
         """Float16 gradients underflow without a scaler, which MONAI's trainer adds with `amp=True`."""
-        return self.device.type == "cuda" and self.dtype == torch.float16
+        return self.is_cuda and self.dtype == torch.float16
+
+    def full_float32(self) -> AbstractContextManager:
+        """A block in which cuDNN does not round to TF32: float32 is what other precisions are held to."""
+        if not self.is_cuda:
+            return nullcontext()
+        return cudnn.flags(cudnn.enabled, cudnn.benchmark, deterministic=cudnn.deterministic, allow_tf32=False)
 
     def place(self, network: torch.nn.Module) -> torch.nn.Module:
         return network.to(self.device, memory_format=torch.channels_last)  # type: ignore[call-overload]
@@ -83,12 +92,20 @@ def _fastest_dtype(device: torch.device) -> torch.dtype:
         major, _ = torch.cuda.get_device_capability(device)
         return torch.bfloat16 if major >= 8 else torch.float16 if major == 7 else torch.float32
     # Emulated bf16 is about nine times slower than fp32, so only native instructions count.
-    native = device.type == "cpu" and torch.cpu._is_avx512_bf16_supported()
+    native = device.type == "cpu" and torch.cpu.get_capabilities().get("avx512_bf16")
     return torch.bfloat16 if native else torch.float32
 
 
-def _keep_freed_memory() -> None:
-    """Stop glibc from returning each step's large buffers to the kernel, which must then zero them again."""
+def _processes() -> int:
+    return int(os.environ.get("LOCAL_WORLD_SIZE", 1))
+
+
+def tune_process() -> None:
+    """Set the whole process's threads, cuDNN and allocator for speed. Our commands do; a Python caller may."""
+    # PyTorch counts the host's cores, of which a container may own few.
+    torch.set_num_threads(max(1, min(usable_cores() // _processes(), torch.get_num_threads())))
+    cudnn.benchmark = True
+    # Stop glibc from returning each step's large buffers to the kernel, which must then zero them again.
     if platform.libc_ver()[0] == "glibc":
         trim_threshold, mmap_max, arena_max = -1, -4, -8
         libc = ctypes.CDLL(None)

@@ -9,7 +9,7 @@ import numpy as np
 import torch
 from monai.data import Dataset
 
-from monai_mvfusion.errors import ImageError
+from monai_mvfusion.errors import ImageError, InputError
 from monai_mvfusion.parallel import thread_map
 from monai_mvfusion.training import distributed
 from monai_mvfusion.training.hardware import Hardware
@@ -22,8 +22,9 @@ MOST_READERS = 8  # each holds a breast at full size; further cores share the de
 class ScoringLoader:
     """Each breast of this process's shard once, in order, with no padding.
 
-    A batch has `image`, `index` (places in `dataset.data`), `errors` (the `ImageError` of each index that could not be
-    read, and whose image is blank) and, for labelled breasts, `label`.
+    A batch has all that the dataset's transform outputs: tensors and `label` stacked, and other values, such as a
+    varying number of boxes, as lists. It also has `index` (places in `dataset.data`) and `errors` (the `ImageError`
+    of each breast that could not be read, and whose tensors are zeros).
 
     Args:
         image_size: lets an unreadable breast pass as a blank. Without it, such a breast stops the work.
@@ -44,20 +45,33 @@ class ScoringLoader:
         workers = min(self.hardware.cores, MOST_READERS)
         breasts = thread_map(self._read, self.order(), workers=workers, ahead=self.batch_size + workers)
         while chunk := list(islice(breasts, self.batch_size)):
-            indices, images, errors = zip(*chunk, strict=True)
-            stacked = torch.empty(len(chunk), *images[0].shape, pin_memory=self.hardware.device.type == "cuda")
-            batch: Batch = {"image": torch.stack(images, out=stacked), "index": indices, "errors": errors}
-            labels = [self.dataset.data[index].get("label") for index in indices]
-            yield batch if None in labels else batch | {"label": torch.tensor(labels)}
+            indices, items, errors = zip(*chunk, strict=True)
+            keys = dict.fromkeys(key for item in items for key in item)
+            batch = {key: self._collate(key, [item.get(key) for item in items], errors) for key in keys}
+            yield batch | {"index": indices, "errors": errors}
 
-    def _read(self, index: int) -> tuple[int, torch.Tensor, ImageError | None]:
+    def _read(self, index: int) -> tuple[int, Batch, ImageError | None]:
+        item = source = self.dataset.data[index]
         try:
-            return index, read_image(self.dataset, index), None
+            # Not `dataset[index]`, whose wrapper logs an error at length and retypes it.
+            for transform in self.dataset.transform.flatten().transforms:  # type: ignore[union-attr]
+                item = transform(item)
         except ImageError as error:
             if self.image_size is None:
                 raise
             # A fresh error holds no traceback, and so no decoded pixels.
-            return index, torch.zeros(2, *self.image_size), ImageError(error.path, error.reason)
+            return index, source | {"image": torch.zeros(2, *self.image_size)}, ImageError(error.path, error.reason)
+        return index, item, None
+
+    def _collate(self, key: str, values: list[Any], errors: Sequence[ImageError | None]) -> Any:
+        model = next((value for value in values if torch.is_tensor(value)), None)
+        if model is None:
+            return torch.tensor(values) if key == "label" and None not in values else values
+        values = [torch.zeros_like(model) if error else value for value, error in zip(values, errors, strict=True)]
+        if not all(torch.is_tensor(value) and value.shape == model.shape for value in values):
+            raise InputError(f"{key!r} must be a tensor of one shape for every breast. If it varies, make it a list.")
+        stacked = torch.empty(len(values), *model.shape, dtype=model.dtype, pin_memory=self.hardware.is_cuda)
+        return torch.stack([value.as_subclass(torch.Tensor) for value in values], out=stacked)
 
 
 class TrainingLoader(ScoringLoader):
@@ -81,11 +95,3 @@ class TrainingLoader(ScoringLoader):
         # Cycling through a pool repeats no breast before all of its class have been seen.
         drawn = np.concatenate([np.resize(rng.permutation(pool), math.ceil(draws / len(pools))) for pool in pools])
         return rng.permutation(drawn)[distributed.rank() : draws : distributed.world_size()].tolist()
-
-
-def read_image(dataset: Dataset, index: int) -> torch.Tensor:
-    """`dataset[index]["image"]` as a plain tensor, without the wrapper that logs an error at length and retypes it."""
-    item = dataset.data[index]
-    for transform in dataset.transform.flatten().transforms:  # type: ignore[union-attr]
-        item = transform(item)
-    return item["image"].as_subclass(torch.Tensor)

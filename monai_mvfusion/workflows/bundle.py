@@ -1,7 +1,7 @@
 """Run the bundle's configs from Python."""
 
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
+from contextvars import ContextVar
 from pathlib import Path
 from typing import Any
 
@@ -15,6 +15,8 @@ from monai_mvfusion.workflows import overrides
 
 PRESETS = {"default": ["train.json"], "paper": ["train.json", "paper.json"]}
 
+running: ContextVar[ConfigParser | None] = ContextVar("running", default=None)
+
 
 def parse(names: Sequence[str], ids: dict[str, Any], *, configs: Path = CONFIGS) -> ConfigParser:
     """The named configs, merged, with `ids` as overrides. Give a path as a `Path`, which a config never evaluates."""
@@ -26,8 +28,15 @@ def parse(names: Sequence[str], ids: dict[str, Any], *, configs: Path = CONFIGS)
 
 
 def resolve(parser: ConfigParser, name: str) -> Any:
-    with _original_errors():
+    token = running.set(parser)
+    try:
         return parser.get_parsed_content(name)
+    except RuntimeError as error:  # MONAI wraps whatever a config raises in one
+        if isinstance(error.__cause__, InputError | OSError):
+            raise error.__cause__ from error.__cause__.__cause__
+        raise
+    finally:
+        running.reset(token)
 
 
 def run(parser: ConfigParser, name: str) -> Any:
@@ -51,14 +60,3 @@ def as_ids(ids: dict[str, Any]) -> dict[str, Any]:
     kinds: dict[str, Any] = dict.fromkeys(overrides.PATH_IDS, Path | None)
     kinds["pretrained"] = bool | Path
     return {name: checked(kinds[name], value, name=name) if name in kinds else value for name, value in ids.items()}
-
-
-@contextmanager
-def _original_errors() -> Iterator[None]:
-    """MONAI wraps whatever a config raises in a RuntimeError."""
-    try:
-        yield
-    except RuntimeError as error:
-        if isinstance(error.__cause__, InputError | OSError):
-            raise error.__cause__ from error.__cause__.__cause__
-        raise

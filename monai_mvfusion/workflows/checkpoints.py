@@ -27,7 +27,8 @@ logger = logging.getLogger(__name__)
 def run_training(trainer: SupervisedTrainer, handlers: list[Any], summary_writer: SummaryWriter | None) -> Any:
     """The last step of train.json."""
     (checkpoints,) = (handler for handler in handlers if isinstance(handler, Checkpoints))
-    return checkpoints.train(trainer, summary_writer)
+    with checkpoints.hardware.full_float32():
+        return checkpoints.train(trainer, summary_writer)
 
 
 class Checkpoints:

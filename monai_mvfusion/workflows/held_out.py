@@ -11,7 +11,7 @@ from monai_mvfusion.runs.settings import Settings
 from monai_mvfusion.runs.training_data import require_files
 from monai_mvfusion.training import distributed
 from monai_mvfusion.workflows.bundle import requested_settings
-from monai_mvfusion.workflows.commands.train import train
+from monai_mvfusion.workflows.commands.train import train_like
 from monai_mvfusion.workflows.predictor import Predictor
 
 
@@ -24,10 +24,11 @@ def check_request(preset: str, ids: dict[str, Any]) -> Settings:
 
 
 def train_and_score(
-    datalist: StrPath, run: RunFolder, test: list[Item], preset: str, ids: dict[str, Any], *, each_view: bool = False
+    datalist: StrPath, run: RunFolder, test: list[Item], ids: dict[str, Any], *, first: RunFolder, each_view: bool
 ) -> list[Item]:
+    """All runs of a study use the configs of its `first`, even if the package is upgraded in between."""
     require_files(test)
-    train(datalist, run.root, preset=preset, **ids)
+    train_like(first.root, datalist, run.root, **ids)
     distributed.gather(None)  # the model is written
     run.latest.unlink(missing_ok=True)  # four times the model's size, and of no use once it is finished
     with Predictor(run.root, **{name: ids[name] for name in ("device", "precision") if name in ids}) as predictor:

@@ -5,12 +5,13 @@ import inspect
 import json
 import re
 from collections.abc import Iterator
+from pathlib import Path
 from pydoc import locate
 from typing import Any
 
 from monai.bundle import ConfigComponent, ConfigParser
 
-from monai_mvfusion.configs import CONFIGS, options_of
+from monai_mvfusion.configs import as_released, options_of
 from monai_mvfusion.errors import InputError, check_option, flag, suggest
 from monai_mvfusion.files import read_json
 from monai_mvfusion.training import distributed
@@ -31,11 +32,11 @@ def check_plain_ids(ids: dict[str, Any], config: Config) -> None:
             raise InputError(f"{flag(name)} cannot be {value!r}. Expressions belong in a config, run by monai.bundle.")
 
 
-def check_config(config: Config, name: str) -> None:
+def check_config(config: Config, name: str, folder: Path) -> None:
     """For a running config that began as the package's `name`, and that may have been edited or overridden."""
-    standard = read_json(CONFIGS / name)
+    standard = read_json(as_released(folder, name))
     # MONAI's habit is to lay evaluate.json over train.json.
-    known = (read_json(CONFIGS / "train.json") if "train" in config else {}) | standard
+    known = (read_json(as_released(folder, "train.json")) if "train" in config else {}) | standard
     referenced = set(re.findall(r"[@%](\w+)", json.dumps(config, default=lambda _: None)))
     allowed = {*known, *referenced, *_MONAI_IDS, *(_TRACKING_IDS if "save_execute_config" in config else ())}
     for key in config.keys() - allowed:
@@ -52,16 +53,19 @@ def check_config(config: Config, name: str) -> None:
         _check_arguments(component)
 
 
-def wiring_edits(config: Config) -> str | None:
-    """A hash of how a training's wiring differs from the package's, or None if it does not."""
-    names = ["train.json", *["paper.json"] * (config["preset"] == "paper")]
-    plain = ConfigParser.load_config_files([str(CONFIGS / name) for name in names])
-    if config["preset"] != "default" and config["optimizer"] == read_json(CONFIGS / "train.json")["optimizer"]:
+def wiring_edits(config: Config, folder: Path) -> str | None:
+    """A hash of how a training's wiring differs from its release's, or None if it does not."""
+    names = ["train.json", "paper.json"] if config["preset"] == "paper" else ["train.json"]
+    plain = ConfigParser.load_config_files([str(as_released(folder, name)) for name in names])
+    if (
+        config["preset"] != "default"
+        and config["optimizer"] == read_json(as_released(folder, "train.json"))["optimizer"]
+    ):
         raise InputError("""--preset only names a recipe. Use --config_file '["train.json","paper.json"]'.""")
     if distributed.world_size() > 1:
         if config["network"] == plain["network"]:
             raise InputError("Under torchrun, add multi_gpu_train.json to --config_file, after train.json.")
-        plain |= read_json(CONFIGS / "multi_gpu_train.json")
+        plain |= read_json(as_released(folder, "multi_gpu_train.json"))
     wiring = plain.keys() - {*options_of(plain), "config_dir", "run"}
     edits = {name: config.get(name) for name in wiring if config.get(name) != plain[name]}
     return hashlib.sha256(json.dumps(edits, sort_keys=True, default=repr).encode()).hexdigest() if edits else None

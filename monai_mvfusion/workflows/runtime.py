@@ -1,4 +1,4 @@
-"""The network that inference.json and evaluate.json run: a trained model, made fast for this machine."""
+"""The network that inference.json runs: a trained model, made fast for this machine."""
 
 from functools import cached_property
 from pathlib import Path
@@ -32,6 +32,7 @@ class FastNetwork(nn.Module):
         # In a tuple, or the evaluator would walk through its modules at every batch, and leave it in training mode.
         self._definition = (network,)
         self.folder, self.hardware = RunFolder(Path(bundle_root)), hardware
+        self._cores = min(hardware.cores, torch.get_num_threads())
         self.precision = "int8" if checked(bool, int8, name="int8") else f"{hardware.dtype} {hardware.is_automatic}"
 
     @cached_property
@@ -57,14 +58,14 @@ class FastNetwork(nn.Module):
 
     def try_int8(self, model: bytes) -> None:
         """Run a quantised model that is not yet stored."""
-        self.runner = self._in_streams(Int8Network(model, cores=torch.get_num_threads()))
+        self.runner = self._in_streams(Int8Network(model, cores=self._cores))
 
     def _in_streams(self, runner: Runner) -> Runner:
-        return Streams(runner, cores=torch.get_num_threads()) if self.hardware.device.type == "cpu" else runner
+        return Streams(runner, cores=self._cores) if self.hardware.device.type == "cpu" else runner
 
     def _choose_runner(self) -> Runner:
         if self.precision == "int8":
-            return Int8Network.read(self.folder.int8, weights_digest=self.weights_digest, cores=torch.get_num_threads())
+            return Int8Network.read(self.folder.int8, weights_digest=self.weights_digest, cores=self._cores)
         if not self.hardware.is_automatic or self.hardware.dtype == torch.float32:
             return fold(self.plain, self.hardware.dtype)
         settings, exact = trained_settings(self.folder.root), fold(self.plain, torch.float32)
@@ -78,4 +79,5 @@ class FastNetwork(nn.Module):
         _ = self.plain, self.weights_digest, self.runner
 
     def forward(self, image: torch.Tensor) -> torch.Tensor:
-        return self.runner(image)
+        with self.hardware.full_float32():
+            return self.runner(image)

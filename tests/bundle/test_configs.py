@@ -1,4 +1,6 @@
 import json
+import re
+from importlib import import_module
 
 import monai.bundle
 import pytest
@@ -9,7 +11,7 @@ from monai.bundle import ConfigWorkflow, verify_net_in_out
 from monai_mvfusion.configs import CONFIGS, RELEASED, config_digests
 from monai_mvfusion.errors import InputError
 from monai_mvfusion.training import distributed
-from monai_mvfusion.workflows import Settings, evaluate, init, open_model, overrides, predict, train
+from monai_mvfusion.workflows import Settings, evaluate, init, launch, open_model, overrides, predict, train
 from monai_mvfusion.workflows.bundle import parse, requested_settings, resolve
 from tests.support import TINY, flags, probabilities, python, read_rows, snapshot
 
@@ -25,7 +27,7 @@ def stock(bundle, run_id, config, *words):
     return python("-m", "monai.bundle", "run", run_id, "--config_file", config, *words, cwd=bundle / "configs")
 
 
-@pytest.mark.parametrize(("config", "kind"), [("train", "train"), ("evaluate", "infer"), ("inference", "infer")])
+@pytest.mark.parametrize(("config", "kind"), [("train", "train"), ("inference", "infer")])
 def test_an_untrained_bundle_passes_monais_checks(bundle, config, kind):
     file = str(bundle / "configs" / f"{config}.json")
     workflow = ConfigWorkflow(file, workflow_type=kind, logging_file=False)
@@ -102,9 +104,11 @@ def test_the_stock_command_ignores_no_override(run_copy, phantoms, ids, message,
 
 def test_torchrun_without_the_distributed_config_is_refused(monkeypatch):
     monkeypatch.setattr(distributed, "world_size", lambda: 2)
-    assert overrides.wiring_edits(parse(["train.json", "paper.json", "multi_gpu_train.json"], {}).get()) is None
+    assert (
+        overrides.wiring_edits(parse(["train.json", "paper.json", "multi_gpu_train.json"], {}).get(), CONFIGS) is None
+    )
     with pytest.raises(InputError, match=r"add multi_gpu_train\.json"):
-        overrides.wiring_edits(parse(["train.json"], {}).get())
+        overrides.wiring_edits(parse(["train.json"], {}).get(), CONFIGS)
 
 
 def test_monai_load_gives_the_trained_network_whatever_its_shape(phantoms, tmp_path):
@@ -168,3 +172,27 @@ def test_settings_of_format_1_keep_opening(tmp_path):
     )
     settings = Settings.read(tmp_path / "settings.json")
     assert settings.model_dump(mode="json") == json.loads((tmp_path / "settings.json").read_text())
+
+
+def test_configs_name_only_what_a_package_exports():
+    text = "".join(file.read_text() for file in CONFIGS.glob("*.json"))
+    names = set(re.findall(r"monai_mvfusion[\w.]*", text.replace(" import ", ".")))
+    assert len(names) > 20
+    for name in names:
+        _, first, *rest = name.split(".")
+        package, exported = (f"monai_mvfusion.{first}", rest[0]) if rest else ("monai_mvfusion", first)
+        module = import_module(package)
+        assert hasattr(module, "__path__") and exported in module.__all__, name
+
+
+def test_a_check_that_finds_no_running_config_fails():
+    for check in (lambda: launch.check_overrides("train.json"), launch.wiring_edits):
+        with pytest.raises(InputError, match="cannot be checked"):
+            check()
+
+
+def test_evaluation_follows_an_edit_of_inference_json(run_copy, tmp_path):
+    config = run_copy / "configs" / "inference.json"
+    config.write_text(config.read_text().replace("logits.softmax(-1)", "(0 * logits).softmax(-1)"))
+    evaluate(run_copy, out=tmp_path / "out", trust=True)
+    assert set(probabilities(tmp_path / "out" / "predictions.csv").values()) == {0.5}

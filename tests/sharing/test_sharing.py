@@ -164,13 +164,26 @@ def test_an_edited_config_runs_only_with_trust(exported, phantoms, tmp_path):
     assert (tmp_path / "ran").exists()
 
 
-def test_an_older_releases_config_is_not_an_edited_one(run_copy, tmp_path, monkeypatch):
-    (run_copy / "configs" / "inference.json").write_text('{"older": true}')
-    (tmp_path / "released.json").write_text(
-        json.dumps({"inference.json": [configs.config_digests(run_copy / "configs")["inference.json"]]})
-    )
-    monkeypatch.setattr(configs, "RELEASED", tmp_path / "released.json")
+def test_metadata_may_differ_but_may_not_run_code(run_copy):
+    file = run_copy / "configs" / "metadata.json"
+    metadata = json.loads(file.read_text())
+    file.write_text(json.dumps(metadata | {"description": 'Ours, "$5" a study', "version": "7"}))
     assert configs.configs_for(run_copy, trust=False) == configs.CONFIGS
+    file.write_text(json.dumps(metadata | {"notes": ["$import this"]}).replace("$", "\\u0024"))
+    with pytest.raises(InputError, match=r"edited configs \(metadata\.json\)"):
+        Predictor(run_copy)
+
+
+@pytest.mark.parametrize(
+    ("version", "message"),
+    [("0.10.0", r"needs monai-mvfusion 0\.10\.0.*Upgrade"), ("0.1.0", "edited configs"), (None, "edited configs")],
+)
+def test_unknown_configs_never_run_and_a_later_release_is_named(run_copy, version, message):
+    (run_copy / "configs" / "inference.json").write_text("{}")
+    metadata = {"required_packages_version": {"monai-mvfusion": version}}
+    (run_copy / "configs" / "metadata.json").write_text(json.dumps(metadata))
+    with pytest.raises(InputError, match=message):
+        Predictor(run_copy)
 
 
 def test_the_receiver_evaluates_calibrates_and_fine_tunes(exported, phantoms, tmp_path):

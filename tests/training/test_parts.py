@@ -10,12 +10,14 @@ from ignite.engine import Engine
 from monai.data import Dataset
 from sklearn.metrics import f1_score, roc_auc_score
 
-from monai_mvfusion.errors import InputError
+from monai_mvfusion import console
+from monai_mvfusion.errors import ImageError, InputError
 from monai_mvfusion.training import (
     AugmentBatch,
     AutocastInferer,
     ClassFocalLoss,
     Hardware,
+    ScoringLoader,
     TrainingLoader,
     ValidationScores,
     WeightAverage,
@@ -61,6 +63,25 @@ def test_order_changes_with_the_epoch_and_is_shared_out_among_processes(monkeypa
         assert loader_for([0, 1] * 10, 4, False).order() == first[rank::2]
 
 
+def test_a_batch_has_all_that_the_transform_outputs():
+    def transform(item):
+        if item["size"] is None:
+            raise ImageError("bad.dcm", "is damaged")
+        return item | {"image": torch.ones(2, 4, 4), "mask": torch.ones(item["size"], dtype=bool), "label": 1}
+
+    def batch(*items):
+        dataset = Dataset([{"label": 0} | item for item in items], transform)
+        return next(iter(ScoringLoader(dataset, batch_size=3, hardware=Hardware.choose("cpu"), image_size=(4, 4))))
+
+    got = batch({"size": None}, {"size": 2, "boxes": [[0, 0, 1, 1]]}, {"size": 2})
+    assert got["image"].sum((1, 2, 3)).tolist() == [0, 32, 32]
+    assert got["mask"].dtype == torch.bool and got["mask"].tolist() == [[False, False], [True, True], [True, True]]
+    assert got["label"].tolist() == [0, 1, 1]
+    assert got["boxes"] == [None, [[0, 0, 1, 1]], None]
+    with pytest.raises(InputError, match="'mask' must be a tensor of one shape"):
+        batch({"size": 2}, {"size": 3})
+
+
 def augmented(image, **options):
     torch.manual_seed(0)
     return AugmentBatch(**options)({"image": image.clone(), "label": torch.zeros(len(image))})[0]
@@ -96,6 +117,20 @@ def test_the_average_trails_by_a_tenth_of_the_steps(enabled, low, high):
     assert low <= average.network.weight.item() <= high
 
 
+def test_the_average_follows_its_formula_in_weights_and_statistics_and_skips_frozen_ones():
+    source = torch.nn.BatchNorm1d(1)
+    source.bias.requires_grad_(False)
+    average, expected = WeightAverage(source, frozen_copy(source), enabled=True), 0
+    changed = source.weight, source.running_mean, source.bias
+    engine = Engine(lambda engine, step: [torch.nn.init.constant_(value, step) for value in changed])
+    average.attach(engine)
+    engine.run(range(1, 6), max_epochs=2)
+    for steps, value in enumerate([1, 2, 3, 4, 5] * 2):
+        expected += (value - expected) / (1 + 0.1 * steps)
+    assert [average.network.weight.item(), average.network.running_mean.item()] == pytest.approx([expected] * 2)
+    assert average.network.bias.item() == 0
+
+
 def test_validation_metrics_equal_scikit_learn_over_uneven_batches():
     torch.manual_seed(0)
     logits, labels = torch.randn(23, 2), torch.randint(2, (23,))
@@ -121,7 +156,7 @@ def test_precision_follows_the_gpu(monkeypatch, major, dtype):
 
 @pytest.mark.parametrize(("native", "dtype"), [(True, torch.bfloat16), (False, torch.float32)])
 def test_bf16_is_used_only_where_it_is_native(monkeypatch, native, dtype):
-    monkeypatch.setattr(torch.cpu, "_is_avx512_bf16_supported", lambda: native)
+    monkeypatch.setattr(torch.cpu, "get_capabilities", lambda: {"avx512_bf16": native})
     assert AutocastInferer(Hardware.choose("cpu"))(torch.ones(1, 2), torch.nn.Linear(2, 2)).dtype == dtype
 
 
@@ -132,3 +167,20 @@ def test_hardware_mistakes_are_named():
         Hardware.choose("cuda:99")
     with pytest.raises(InputError, match="needs torchrun"):
         distributed.parallelise(SimpleNamespace(), torch.device("cpu"))
+
+
+@pytest.mark.parametrize("owned", [False, True])
+def test_only_our_own_commands_tune_the_process(monkeypatch, owned):
+    changes = []
+    monkeypatch.setattr(console, "owns_process", owned)
+    monkeypatch.setattr(torch.backends.cudnn, "benchmark", False)
+    monkeypatch.setattr(torch, "set_num_threads", changes.append)
+    monkeypatch.setattr(hardware.ctypes, "CDLL", lambda _: SimpleNamespace(mallopt=lambda *pair: changes.append(pair)))
+    Hardware.choose("cpu")
+    assert bool(changes) == torch.backends.cudnn.benchmark == owned
+
+
+def test_tf32_is_off_only_while_we_work():
+    with Hardware(torch.device("cuda"), torch.float32, 1).full_float32():
+        assert torch.backends.cudnn.enabled and not torch.backends.cudnn.allow_tf32
+    assert torch.backends.cudnn.allow_tf32

@@ -6,10 +6,11 @@ from contextlib import suppress
 from pathlib import Path
 
 import pytest
+import torch
 from filelock import FileLock
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
-from monai_mvfusion import console
+from monai_mvfusion import configs, console
 from monai_mvfusion.cohort.datalist import load_datalist
 from monai_mvfusion.errors import InputError
 from monai_mvfusion.workflows import Predictor, Settings, checkpoints, train
@@ -96,6 +97,17 @@ def test_a_full_disk_is_explained_and_a_damaged_checkpoint_is_refused(phantoms, 
     with pytest.raises(InputError, match=r"latest\.pt is damaged"):
         train(phantoms / "list.json", tmp_path, **TINY)
     assert train(phantoms / "list.json", tmp_path, overwrite=True, **TINY).outcome.finished
+
+
+def test_after_an_upgrade_a_run_keeps_the_defaults_and_wiring_that_it_began_with(run_copy, phantoms, monkeypatch):
+    later = shutil.copytree(configs.CONFIGS, run_copy.parent / "later") / "train.json"
+    later.write_text(json.dumps(json.loads(later.read_text()) | {"seed": 1, "schedule_by_epoch": True}))
+    monkeypatch.setattr(configs, "CONFIGS", later.parent)
+    before, random_state = snapshot(run_copy), torch.get_rng_state()
+    settings = train(phantoms / "list.json", run_copy, **TRAINED)
+    assert (settings.recipe.seed, settings.edited) == (0, False)
+    assert snapshot(run_copy) == before
+    assert torch.equal(torch.get_rng_state(), random_state)
 
 
 def test_a_finished_run_says_so_and_changes_nothing(run_copy, phantoms, caplog):

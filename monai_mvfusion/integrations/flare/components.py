@@ -16,6 +16,7 @@ from monai_mvfusion.errors import InputError
 from monai_mvfusion.integrations.flare.protocol import Message
 from monai_mvfusion.integrations.flare.server import SERVER_RUN, Federation
 from monai_mvfusion.integrations.flare.site import Site
+from monai_mvfusion.training import tune_process
 
 
 class FederationController(Controller):
@@ -56,6 +57,7 @@ class SiteExecutor(Executor):
             workspace = Path(fl_ctx.get_workspace().get_root_dir()).absolute()
             self.site = Site(fl_ctx.get_identity_name(), workspace, job_id=fl_ctx.get_job_id())
             self.site.keep_logs_here()
+            tune_process()
         self.site.aborted = lambda: abort_signal.triggered
         reply = self.site.answer(task_name, _unpack(shareable))
         return _pack(reply) if reply else make_reply(ReturnCode.EXECUTION_EXCEPTION)

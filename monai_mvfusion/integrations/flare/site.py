@@ -28,8 +28,6 @@ logger = logging.getLogger(__name__)
 # All under the site's NVFlare workspace.
 SITE_FILE, SITE_LOG, SITE_RUNS = Path("local", "mvfusion.json"), "mvfusion.log", "mvfusion-runs"
 STOPPED = "Stopped: "
-# It is the averaged model that gets validated and kept, not a site's own.
-_JUDGING_HANDLERS = ("ValidationHandler", "Checkpoints")
 _LOGGERS_THAT_NAME_FILES = ("monai_mvfusion", "monai", "ignite", "pydicom", "py.warnings")
 
 
@@ -84,12 +82,8 @@ class Site:
         shared = {name: value for name, value in settings.choices().items() if name not in ("version", "first_weights")}
         local = LocalChoices.ids(self.workspace / SITE_FILE, self.name) | {"bundle_root": folder, "pretrained": False}
         self.parser = bundle.parse(preset_configs(settings.recipe.preset), shared | local)
-        self.parser["train::trainer::train_handlers"] = [
-            f"@train::handlers::{place}"
-            for place, handler in enumerate(self.parser["train::handlers"])
-            if not handler["_target_"].endswith(_JUDGING_HANDLERS)
-        ]
-        bundle.resolve(self.parser, "hardware")
+        self.parser["keeps_best_epoch"] = False  # the averaged model gets validated and kept, not a site's own
+        self.hardware = bundle.resolve(self.parser, "hardware")
         self.job = bundle.resolve(self.parser, "job")
         self.job.open()
         self.job.close()  # no other job has this folder's name
@@ -109,7 +103,8 @@ class Site:
         if round_number == 1:
             average.load_state_dict(network.state_dict())
         self.trainer.state.max_epochs = self.plan.last_epoch(round_number)
-        self.trainer.run()
+        with self.hardware.full_float32():
+            self.trainer.run()
         logger.info(f"Round {round_number}/{self.plan.rounds}: loss {self.trainer.state.metrics['train_loss']:.4f}")
         return Message(
             as_arrays(network.state_dict(), prefix="network.") | as_arrays(average.state_dict(), prefix="average.")
@@ -118,7 +113,8 @@ class Site:
     def _validate(self, weights: Arrays) -> Message:
         average = self.evaluator.network
         average.load_state_dict(with_arrays(average.state_dict(), weights))
-        self.evaluator.run(self.trainer.state.epoch)
+        with self.hardware.full_float32():
+            self.evaluator.run(self.trainer.state.epoch)
         logits, labels = bundle.resolve(self.parser, "scores").compute()
         margins = margins_of(logits).float()
         return Message(facts={"counts": MarginCounts.of(margins, labels).counts.tolist()})

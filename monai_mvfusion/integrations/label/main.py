@@ -15,6 +15,7 @@ from monai_mvfusion.integrations.label.datastore import BreastDatastore
 from monai_mvfusion.integrations.label.served import ServedModel
 from monai_mvfusion.integrations.label.tasks import BreastInference, BreastTraining, MostUncertain
 from monai_mvfusion.integrations.label.workspace import Workspace
+from monai_mvfusion.training import tune_process
 
 MODEL_NAME = "mvfusion"
 
@@ -22,6 +23,7 @@ MODEL_NAME = "mvfusion"
 class BreastLabelApp(MONAILabelApp):
     def __init__(self, app_dir: str, studies: str, conf: dict[str, Any]) -> None:
         self.workspace = Workspace.model_validate(conf)
+        tune_process()
         self.model = ServedModel(self.workspace)
         description = "Two-view mammogram classification. Research software, not a medical device."
         super().__init__(app_dir, studies, conf, name="monai-mvfusion", description=description, version=__version__)

@@ -32,13 +32,14 @@ def ablate(
         raise InputError(f"The test section of {datalist} needs breasts of both classes.")
     mark_private(out)
 
-    variants = []
+    variants, first = [], None
     for variant in layout.rows:
-        chosen, scored = ids | dict(layout.fixed) | variant, []
+        chosen, scored = ids | dict(layout.fixed) | variant | {"preset": preset}, []
         for seed in range(first_seed, first_seed + seeds):
             run = RunFolder(out / "runs" / "-".join([*variant.values(), f"seed{seed}"]))
             logger.info(f"Model {run.root.name}")
-            scored.append(train_and_score(datalist, run, test, preset, chosen | {"seed": seed}))
+            first = first or run
+            scored.append(train_and_score(datalist, run, test, chosen | {"seed": seed}, first=first, each_view=False))
         variants.append((variant, scored))
     written = distributed.from_leader(lambda: write_ablation(out, layout, variants, demo=source.demo))
     logger.info(f"Wrote {', '.join(path.name for path in written)} in {out}")

@@ -39,8 +39,9 @@ def crossval(datalist: StrPath, out: StrPath, *, folds: int = 5, preset: str = "
         fold = DataList(
             source.root, {"training": training, "validation": validation, "test": held_out}, demo=source.demo
         )
-        fold.save(run.root.with_suffix(".json"))
-        rows += train_and_score(run.root.with_suffix(".json"), run, fold.resolved("test"), preset, ids, each_view=True)
+        listed, test = run.root.with_suffix(".json"), fold.resolved("test")
+        fold.save(listed)
+        rows += train_and_score(listed, run, test, ids | {"preset": preset}, first=runs[0], each_view=True)
 
     note = (
         f"Out-of-fold scores from {folds} folds, grouped by patient. Each fold has its own calibration and threshold."

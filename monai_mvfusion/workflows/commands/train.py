@@ -3,11 +3,16 @@
 from pathlib import Path
 from typing import Any
 
-from monai_mvfusion.configs import configs_for
-from monai_mvfusion.files import StrPath
+import torch
+
+from monai_mvfusion.configs import configs_for, options_of
+from monai_mvfusion.files import StrPath, read_json
+from monai_mvfusion.runs.folder import RunFolder
 from monai_mvfusion.runs.model import open_model
+from monai_mvfusion.runs.resume import holds_real_model
 from monai_mvfusion.runs.settings import Settings
 from monai_mvfusion.training import distributed
+from monai_mvfusion.validation import checked
 from monai_mvfusion.workflows import bundle
 from monai_mvfusion.workflows.bundle import as_ids, preset_configs
 
@@ -19,14 +24,25 @@ def train(
 
     Returns the run's settings; under torchrun, in the first process.
     """
-    out = Path(out).absolute()
+    return train_like(Path(out), datalist, out, preset=preset, trust=trust, **ids)
+
+
+def train_like(
+    begun: Path, datalist: StrPath, out: StrPath, *, preset: str, trust: bool = False, **ids: Any
+) -> Settings | None:
+    """`train`, with the configs of the run in `begun` if there is one: an upgrade changes no training under way."""
+    distributed.join_group()
+    names = preset_configs(preset) + (["multi_gpu_train.json"] if distributed.world_size() > 1 else [])
+    out, own = Path(out).absolute(), begun.absolute() / "configs"
+    configs = configs_for(own.parent, trust=trust)
+    overwrite = checked(bool, ids.get("overwrite", False), name="overwrite")
+    if not overwrite and holds_real_model(RunFolder(begun)) and all((own / name).is_file() for name in names):
+        configs = own
     if ids.get("start_from"):
         with open_model(ids["start_from"], trust=trust) as parent:
-            inherited = parent.settings.network.model_dump() | parent.settings.preprocessing.model_dump(
-                exclude={"version"}
-            )
-        ids = inherited | ids
-    distributed.join_group()
-    names = preset_configs(preset) + ["multi_gpu_train.json"] * (distributed.world_size() > 1)
+            inherited = parent.settings.network.model_dump() | parent.settings.preprocessing.model_dump()
+        options = options_of(read_json(configs / "train.json"))
+        ids = {name: value for name, value in inherited.items() if name in options} | ids
     ids = as_ids(ids) | {"datalist": Path(datalist), "bundle_root": out, "trust": trust}
-    return bundle.run(bundle.parse(names, ids, configs=configs_for(out, trust=trust)), "training")
+    with torch.random.fork_rng([torch.cuda.current_device()] if torch.cuda.is_available() else []):
+        return bundle.run(bundle.parse(names, ids, configs=configs), "training")
