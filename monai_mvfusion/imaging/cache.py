@@ -9,7 +9,7 @@ import time
 import zlib
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import astuple, dataclass
+from dataclasses import asdict, dataclass, fields
 from pathlib import Path
 
 import numpy as np
@@ -18,6 +18,7 @@ import platformdirs
 from monai_mvfusion.errors import ImageError
 from monai_mvfusion.files import StrPath, atomic_path
 from monai_mvfusion.imaging import prepare
+from monai_mvfusion.imaging.fingerprints import file_checksum, signature
 from monai_mvfusion.imaging.header import Side
 from monai_mvfusion.imaging.prepare import DEFAULT_IMAGE_SIZE, check_image_size, layout_of, prepare_view
 from monai_mvfusion.imaging.read import read_mammogram
@@ -36,6 +37,8 @@ class ImageFacts:
     digest: str
     chest_wall: Side
     doubts: tuple[str, ...]
+    signature: str
+    checksum: str
 
 
 @dataclass(frozen=True)
@@ -90,21 +93,27 @@ class ViewCache:
     def facts(self, path: StrPath, *, keep_view: bool = False) -> ImageFacts:
         """`keep_view` also stores the default view from the same decoding, unless it would be larger than the image."""
         source = _Source.of(path)
-        entry = self._entry(source, "facts")
-        if (content := _read(entry)) is not None:
-            digest, chest_wall, doubts = json.loads(bytes(content))
-            return ImageFacts(digest, chest_wall, tuple(doubts))
+        if known := self.known_facts(path):
+            return known
         source.settle()
         image = read_mammogram(path)
+        fingerprints = signature(image), file_checksum(path, whole=True)
         if keep_view and image.stored.size >= DEFAULT_IMAGE_SIZE[0] * DEFAULT_IMAGE_SIZE[1]:
             view = prepare_view(image, DEFAULT_IMAGE_SIZE)
             self._write(self._view_entry(source, DEFAULT_IMAGE_SIZE, True), source, view.levels.astype("<u2").tobytes())
-            facts = ImageFacts(image.digest, view.chest_wall, view.doubts)
+            facts = ImageFacts(image.digest, view.chest_wall, view.doubts, *fingerprints)
         else:
             layout = layout_of(image)
-            facts = ImageFacts(image.digest, layout.chest_wall, layout.doubts)
-        self._write(entry, source, json.dumps(astuple(facts)).encode())
+            facts = ImageFacts(image.digest, layout.chest_wall, layout.doubts, *fingerprints)
+        self._write(self._facts_entry(source), source, json.dumps(asdict(facts)).encode())
         return facts
+
+    def known_facts(self, path: StrPath) -> ImageFacts | None:
+        """`facts`, if the cache has them for the file as it is now."""
+        if (content := _read(self._facts_entry(_Source.of(path)))) is None:
+            return None
+        stored = json.loads(bytes(content))
+        return ImageFacts(**stored | {"doubts": tuple(stored["doubts"])})
 
     def clear(self) -> int:
         """Delete the cache's entries, and nothing else in its folder. Returns the bytes freed."""
@@ -117,6 +126,9 @@ class ViewCache:
                         entry.unlink()
                         freed += size
         return freed
+
+    def _facts_entry(self, source: _Source) -> Path:
+        return self._entry(source, *(field.name for field in fields(ImageFacts)))
 
     def _view_entry(self, source: _Source, size: tuple[int, int], crop: bool) -> Path:
         return self._entry(source, "view", size, bool(crop))

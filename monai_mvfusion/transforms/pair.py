@@ -9,6 +9,7 @@ from monai.data import MetaTensor
 from monai.transforms import MapTransform
 
 from monai_mvfusion.cohort.datalist import VIEWS
+from monai_mvfusion.cohort.unchanged import check_unchanged
 from monai_mvfusion.errors import InputError, check_choice
 from monai_mvfusion.imaging import DEFAULT_IMAGE_SIZE, ViewCache, check_image_size, prepare_view, to_unit_range
 from monai_mvfusion.parallel import side_by_side
@@ -19,7 +20,8 @@ CACHE_MODES = ("off", "read", "write")
 class LoadViewPaird(MapTransform):
     """Read the files under "CC" and "MLO" into "image": float32 [2, H, W] in 0..1, oriented, cropped and resized.
 
-    A view that is None becomes a channel of zeros. A file that cannot be used raises ImageError.
+    A view that is None becomes a channel of zeros. A file that cannot be used raises ImageError, and so does one
+    that is no longer the image that its data list describes.
 
     Args:
         image_size: height and width.
@@ -46,6 +48,8 @@ class LoadViewPaird(MapTransform):
         paths = [data.get(view) for view in VIEWS]
         if not any(paths):
             raise InputError(f"a breast needs a path under 'CC' or 'MLO'; this item has the keys {list(data)}")
+        for view in filter(data.get, VIEWS):
+            check_unchanged(data, view)
         image = np.zeros((len(VIEWS), *self.image_size), np.float32)
         present = [(channel, path) for channel, path in zip(image, paths, strict=True) if path]
         side_by_side(lambda view: to_unit_range(self._levels(view[1]), out=view[0]), present)
