@@ -1,8 +1,8 @@
-"""The two-view network: backbone stages, the fusion block, pooling and ImageNet weights."""
+"""The two-view network: timm backbones cut into stages, the fusion block, pooling and pretrained weights."""
 
-from monai_mvfusion.networks.backbones import BACKBONES
 from monai_mvfusion.networks.fusion import AGGREGATIONS, SKIPS, FusionBlock
-from monai_mvfusion.networks.multi_view import FUSION_POINTS, MultiViewFusionNet
+from monai_mvfusion.networks.multi_view import MultiViewFusionNet
 from monai_mvfusion.networks.pooling import POOLINGS
+from monai_mvfusion.networks.stages import FUSION_POINTS
 
-__all__ = ["AGGREGATIONS", "BACKBONES", "FUSION_POINTS", "POOLINGS", "SKIPS", "FusionBlock", "MultiViewFusionNet"]
+__all__ = ["AGGREGATIONS", "FUSION_POINTS", "POOLINGS", "SKIPS", "FusionBlock", "MultiViewFusionNet"]

@@ -1,47 +1,113 @@
-"""MONAI's ResNets as a row of named stages that can be cut anywhere."""
+"""A timm model by name, cut in two at a fusion point. timm is slow to import, so only these functions do that."""
 
-from collections import OrderedDict
+import re
 from collections.abc import Callable
+from contextlib import nullcontext
 from dataclasses import dataclass
+from functools import cache
+from typing import Any
 
-from monai.networks import nets
+import torch
 from torch import nn
+from torch.overrides import TorchFunctionMode
 
+from monai_mvfusion.errors import InputError, suggest
 from monai_mvfusion.files import StrPath
-from monai_mvfusion.networks.pretrained import load_imagenet_weights
+from monai_mvfusion.networks.convolutional import split_convolutional
+from monai_mvfusion.networks.gray import Colours
+from monai_mvfusion.networks.pretrained import load_pretrained
+from monai_mvfusion.networks.stages import CannotSplitError, Stage
+from monai_mvfusion.networks.transformer import split_transformer
+
+# Stored models depend on these names' weights and gray input, whatever timm's defaults become.
+PLAIN_RESNETS = {"resnet18": "resnet18.tv_in1k", "resnet34": "resnet34.tv_in1k", "resnet50": "resnet50.a1_in1k"}
+_PLAIN_RESNET_COLOURS = Colours((0.449,) * 3, (0.226,) * 3)
 
 
 @dataclass(frozen=True)
 class Backbone:
-    build: Callable[..., nets.ResNet]
-    hub_name: str
-    widths: tuple[int, ...]  # channels after the stem and after each of the four layers
+    coarse: list[Stage]
+    fine: list[Stage]
+    colours: Colours
+    skips_air: bool
 
 
-BACKBONES = {
-    "resnet18": Backbone(nets.resnet18, "timm/resnet18.tv_in1k", (64, 64, 128, 256, 512)),
-    "resnet34": Backbone(nets.resnet34, "timm/resnet34.tv_in1k", (64, 64, 128, 256, 512)),
-    "resnet50": Backbone(nets.resnet50, "timm/resnet50.a1_in1k", (64, 256, 512, 1024, 2048)),
-}
+def plain_name(name: str) -> str:
+    """Refuse what timm would take for a place to fetch from, such as `hf-hub:owner/model` or `local-dir:folder`."""
+    if not isinstance(name, str) or not re.fullmatch(r"[\w.-]{1,100}", name, re.ASCII):
+        raise InputError(
+            "A backbone is the name of one of timm's own models, such as convnext_tiny.fb_in22k_ft_in1k, with no "
+            "source or path. Give your own weights with --pretrained FILE."
+        )
+    return name
 
 
-def build_resnet(backbone: Backbone, pretrained: bool | StrPath) -> nets.ResNet:
-    """The whole three-channel ResNet, without its classifier."""
-    # MONAI's default stem stride of 1 would accept ImageNet weights too, and compute something else.
-    resnet = backbone.build(
-        spatial_dims=2, n_input_channels=3, conv1_t_stride=2, bias_downsample=False, feed_forward=False
-    )
-    if pretrained:
-        load_imagenet_weights(resnet, backbone.hub_name, None if pretrained is True else pretrained)
-    return resnet
+def build_backbone(
+    name: str, fusion_point: str, *, blocks: int | None, skip_air: bool, pretrained: bool | StrPath
+) -> Backbone:
+    from timm.models import VisionTransformer
+
+    with NoRandomWeights() if pretrained else nullcontext():
+        model = _create(name)
+    config = model.pretrained_cfg
+    colours = _PLAIN_RESNET_COLOURS if name in PLAIN_RESNETS else Colours(config["mean"], config["std"])
+    try:
+        if not isinstance(config.get("first_conv"), str) or len(colours.means) != 3:
+            raise CannotSplitError("it does not begin with one convolution of a colour image")
+        if pretrained:
+            load_pretrained(model, name, None if pretrained is True else pretrained, colours)
+        if type(model) is VisionTransformer:
+            halves = split_transformer(model, fusion_point, blocks, colours, skip_air=skip_air)
+            return Backbone(*halves, colours, skips_air=skip_air)
+        return Backbone(*split_convolutional(model, fusion_point, blocks, colours), colours, skips_air=False)
+    except CannotSplitError as error:
+        raise InputError(
+            f"The backbone {name} cannot be cut in two: {error}. ResNets, ConvNeXt, EfficientNet, DINOv2 and other "
+            "plain ViTs can."
+        ) from error
 
 
-def split_into_stages(resnet: nets.ResNet, *, gray: bool) -> list[tuple[str, nn.Module]]:
-    """The stem and the four layers. A `gray` stem takes one channel and computes what three equal ones would."""
-    conv = resnet.conv1
-    if gray:
-        conv.weight = nn.Parameter(conv.weight.detach().sum(dim=1, keepdim=True))
-        conv.in_channels = 1
-    # Max-pooling commutes with the ReLU, and leaves it a quarter of the values.
-    stem = nn.Sequential(OrderedDict(conv=conv, norm=resnet.bn1, pool=resnet.maxpool, act=resnet.act))
-    return [("stem", stem), *((name, layer) for name, layer in resnet.named_children() if name.startswith("layer"))]
+@cache
+def check_backbone(name: str, blocks: int | None) -> bool:
+    """Refuse a backbone that cannot be used. Return whether it can skip air."""
+    from timm.models import VisionTransformer
+
+    with NoRandomWeights():
+        is_transformer = type(_create(name)) is VisionTransformer
+    # A convolutional model is put to a trial run, which blank weights would always pass.
+    with torch.random.fork_rng(devices=[]), NoRandomWeights() if is_transformer else nullcontext():
+        build_backbone(name, "last", blocks=blocks, skip_air=False, pretrained=False)
+    return is_transformer
+
+
+class NoRandomWeights(TorchFunctionMode):
+    """Within this context new layers get zeros, which is far quicker than drawing numbers that will be replaced."""
+
+    _DRAWS = frozenset({"uniform_", "normal_", "trunc_normal_", "kaiming_uniform_", "kaiming_normal_", "erfinv_"})
+
+    def __torch_function__(self, func: Callable, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if getattr(func, "__name__", None) not in self._DRAWS:
+            return func(*args, **(kwargs or {}))
+        tensor = args[0] if args else kwargs["tensor"]
+        tensor.detach().zero_()
+        return tensor
+
+
+def _create(name: str) -> Any:
+    import timm
+
+    full_name = PLAIN_RESNETS.get(plain_name(name), name)
+    architecture, _, tag = full_name.partition(".")
+    if not timm.is_model(architecture):
+        nearest = suggest(architecture, timm.list_models())
+        hint = nearest if nearest.endswith("?") else "timm.list_models() lists them."
+        raise InputError(f"backbone cannot be {name!r}: timm {timm.__version__} has no such model. {hint}")
+    if tag and full_name not in (tagged := timm.list_models(f"{architecture}.*", include_tags=True)):
+        raise InputError(f"backbone cannot be {name!r}. {suggest(name, tagged or [architecture])}")
+    model: nn.Module = timm.create_model(full_name, num_classes=0)
+    if name in PLAIN_RESNETS:
+        # As in the paper, whose blocks do not begin as the identity.
+        for module in model.modules():
+            if isinstance(module, nn.BatchNorm2d):
+                module.reset_parameters()
+    return model

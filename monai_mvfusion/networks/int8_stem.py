@@ -1,6 +1,5 @@
-"""The same stem in the shape that int8 kernels run fast."""
+"""A ResNet's stem in the shape that int8 kernels run fast."""
 
-from copy import deepcopy
 from typing import Any
 
 import torch
@@ -8,14 +7,23 @@ from torch import nn
 from torch.nn import functional
 
 from monai_mvfusion.networks.multi_view import MultiViewFusionNet
+from monai_mvfusion.networks.rewriting import rewritten
 
 
 def with_int8_stem(network: MultiViewFusionNet) -> MultiViewFusionNet:
-    """A copy that computes the same. Its ReLU comes before the pooling, where a quantiser can absorb it."""
-    network = deepcopy(network)
-    stem: Any = network.get_submodule(network.stages["stem"])
-    network.set_submodule(network.stages["stem"], nn.Sequential(_Unshuffled(stem.conv), stem.norm, stem.act, stem.pool))
-    return network.eval()
+    """A copy that computes the same. Any stem but a ResNet's stays as it is."""
+    return rewritten(network, _reshape_stem)
+
+
+def _reshape_stem(network: MultiViewFusionNet) -> None:
+    stem: dict[str, Any] = dict(network.get_submodule(network.stages["stem"]).named_children())
+    if list(stem) != ["conv", "norm", "pool", "act"]:
+        return
+    conv = stem["conv"]
+    if type(conv) is nn.Conv2d and (conv.kernel_size, conv.stride, conv.padding) == ((7, 7), (2, 2), (3, 3)):
+        # The ReLU comes before the pooling, where a quantiser can absorb it.
+        reshaped = nn.Sequential(_Unshuffled(conv), stem["norm"], stem["act"], stem["pool"])
+        network.set_submodule(network.stages["stem"], reshaped.eval())
 
 
 class _Unshuffled(nn.Module):

@@ -1,23 +1,19 @@
-"""The network of Truong et al., arXiv 2309.02197: a ResNet cut in two around a fusion block."""
+"""The network of Truong et al., arXiv 2309.02197: a backbone cut in two around a fusion block."""
 
 from collections import OrderedDict
+from typing import Any, Self
 
 import torch
 from torch import nn
 
 from monai_mvfusion.errors import InputError, check_choice
 from monai_mvfusion.files import StrPath
-from monai_mvfusion.networks.backbones import BACKBONES, build_resnet, split_into_stages
+from monai_mvfusion.networks.backbones import NoRandomWeights, build_backbone
 from monai_mvfusion.networks.fusion import AGGREGATIONS, SKIPS, FusionBlock
 from monai_mvfusion.networks.pooling import POOLINGS, Float32Linear
-
-# How many of stem, layer1-4 and pooling run on each view before the fusion block.
-FUSION_POINTS = {"pre": 0, "early": 1, "middle": 3, "last": 5, "post": 6}
-
-
-class GrayToRgb(nn.Module):
-    def forward(self, image: torch.Tensor) -> torch.Tensor:
-        return image.repeat(1, 3, 1, 1)
+from monai_mvfusion.networks.signature import sign
+from monai_mvfusion.networks.stages import FUSION_POINTS
+from monai_mvfusion.networks.transformer import tissue_of
 
 
 class MultiViewFusionNet(nn.Module):
@@ -27,7 +23,11 @@ class MultiViewFusionNet(nn.Module):
     A channel of zeros is a missing view: the other view takes its place.
 
     Args:
-        pretrained: True for ImageNet weights from the hub, or the path of a file that holds them.
+        backbone: the name of a timm model, such as `resnet18` or `vit_small_patch14_dinov2.lvd142m`.
+        pretrained: True for the backbone's weights from the hub, or the path of a file that holds them.
+        blocks: run only the backbone's first so many blocks. The fusion points are spread over those.
+        skip_air: a ViT leaves out the patches that are wholly black, and gives zeros for them. This has no effect on
+            a convolutional backbone.
         skip_gain: see `FusionBlock`.
 
     Example:
@@ -49,9 +49,10 @@ class MultiViewFusionNet(nn.Module):
         pooling: str = "average",
         dropout: float = 0.0,
         skip_gain: float = 0.1,
+        blocks: int | None = None,
+        skip_air: bool = False,
     ) -> None:
         super().__init__()
-        check_choice("backbone", backbone, BACKBONES)
         check_choice("fusion_point", fusion_point, FUSION_POINTS)
         check_choice("aggregation", aggregation, AGGREGATIONS)
         check_choice("skip", skip, SKIPS)
@@ -59,32 +60,80 @@ class MultiViewFusionNet(nn.Module):
         check_choice("pooling", pooling, POOLINGS)
         if skip_gain <= 0:
             raise InputError(f"skip_gain must be above 0, or the fusion block never learns; got {skip_gain}.")
+        if num_classes < 2:
+            raise InputError(f"num_classes must be at least 2; got {num_classes}.")
 
-        cut, widths = FUSION_POINTS[fusion_point], BACKBONES[backbone].widths
-        layers = split_into_stages(build_resnet(BACKBONES[backbone], pretrained), gray=cut > 0)
-        stages = [*layers, ("pool", POOLINGS[pooling]())]
-        self.coarse = nn.Sequential(OrderedDict(stages[:cut] or [("rgb", GrayToRgb())]))
+        parts = build_backbone(backbone, fusion_point, blocks=blocks, skip_air=skip_air, pretrained=pretrained)
+        width = (parts.fine or parts.coarse)[-1].width
+        self.mean, self.deviation = parts.colours.gray_mean, parts.colours.gray_deviation
+        self.skips_air = parts.skips_air
+        self.coarse = nn.Sequential(OrderedDict((stage.name, stage.module) for stage in parts.coarse))
+        self.view_pool = POOLINGS[pooling]() if fusion_point == "post" else nn.Identity()
         self.fusion = FusionBlock(
-            (3, *widths, widths[-1])[cut],
+            parts.coarse[-1].width,
             aggregation=aggregation,
             skip=skip,
             examined_view=examined_view,
             skip_gain=skip_gain,
         )
-        self.fine = nn.Sequential(OrderedDict(stages[cut:]))
+        self.fine = nn.Sequential(OrderedDict((stage.name, stage.module) for stage in parts.fine))
+        if fusion_point != "post":
+            self.fine.add_module("pool", POOLINGS[pooling]())
         self.dropout = nn.Dropout(dropout)
-        self.classifier = Float32Linear(widths[-1], num_classes)
+        self.classifier = Float32Linear(width, num_classes)
         nn.init.normal_(self.classifier.weight, std=0.01)
         nn.init.zeros_(self.classifier.bias)
-        self.stages = {name: f"{'coarse' if i < cut else 'fine'}.{name}" for i, (name, _) in enumerate(layers)}
+        # Where the backbone's stem and layers are, in the order in which they run.
+        self.stages = {
+            stage.name: f"{half}.{stage.name}"
+            for half, stages in (("coarse", parts.coarse), ("fine", parts.fine))
+            for stage in stages
+            if stage.name != "rgb"
+        }
+        sign(
+            self,
+            backbone=backbone,
+            blocks=blocks,
+            skip_air=self.skips_air,
+            fusion_point=fusion_point,
+            aggregation=aggregation,
+            skip=skip,
+            examined_view=examined_view,
+            pooling=pooling,
+        )
+
+    @classmethod
+    def blank(cls, **arguments: Any) -> Self:
+        """The network with zeros for weights: quick to build, and of use only once a state dict is loaded."""
+        with NoRandomWeights():
+            return cls(**arguments)
 
     def forward(self, image: torch.Tensor) -> torch.Tensor:
         if not torch.jit.is_tracing() and (image.dim() != 4 or image.shape[1] != 2):
             raise ValueError(f"Expected a [batch, 2, height, width] tensor of CC and MLO, got {list(image.shape)}.")
         present = image.abs().amax(dim=(2, 3), keepdim=True) > 0
-        views = (torch.where(present, image, image.flip(1)) - 0.449) / 0.226  # ImageNet's mean and deviation
+        views = torch.where(present, image, image.flip(1)).flatten(0, 1).unsqueeze(1)
+        # In training both copies of a lone view count towards batch norm, and a trace keeps only one branch.
+        if self.training or torch.jit.is_tracing() or bool(present.all()):
+            features = self.encode(views).permute(0, 2, 3, 1)
+        else:
+            has_both = present.flatten(1).all(dim=1)
+            distinct = torch.stack([torch.ones_like(has_both), has_both], dim=1).flatten()
+            features = self.encode(views[distinct]).permute(0, 2, 3, 1)[distinct.cumsum(0) - 1]
+        return self.classify(features.unflatten(0, (-1, 2)).permute(0, 1, 4, 2, 3))
+
+    def encode(self, views: torch.Tensor) -> torch.Tensor:
+        """Single views `[N, 1, H, W]` in 0..1 to their Coarse maps `[N, C, h, w]`, before any pooling."""
+        standardised = (views.flatten(0, 1) - self.mean) / self.deviation
         # Reshaping in channels-last order keeps that layout in both passes; mixed layouts slow batch norm tenfold.
-        features = self.coarse(views.flatten(0, 1).unsqueeze(3).permute(0, 3, 1, 2))
-        cc, mlo = features.permute(0, 2, 3, 1).unflatten(0, (-1, 2)).unbind(1)
-        fused = self.fusion(cc.permute(0, 3, 1, 2), mlo.permute(0, 3, 1, 2))
+        return self.coarse(standardised.unsqueeze(3).permute(0, 3, 1, 2))
+
+    def classify(self, features: torch.Tensor) -> torch.Tensor:
+        """The Coarse maps of CC and MLO, `[B, 2, C, h, w]`, to logits. For a missing view, give the other one twice."""
+        views = self.view_pool(features.permute(0, 1, 3, 4, 2).flatten(0, 1).permute(0, 3, 1, 2))
+        cc, mlo = views.permute(0, 2, 3, 1).unflatten(0, (-1, 2)).unbind(1)
+        cc, mlo = cc.permute(0, 3, 1, 2), mlo.permute(0, 3, 1, 2)
+        fused = self.fusion(cc, mlo)
+        if self.skips_air:
+            fused = fused * (tissue_of(cc) | tissue_of(mlo))
         return self.classifier(self.dropout(self.fine(fused).flatten(1)))

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from io import BytesIO
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from textwrap import shorten
 
 import torch
 
@@ -28,7 +29,7 @@ class Model:
 
     def network(self) -> MultiViewFusionNet:
         """The calibrated network, in float32 on the CPU."""
-        network = MultiViewFusionNet(**self.settings.network.model_dump())
+        network = MultiViewFusionNet.blank(**self.settings.network.model_dump())
         load_weights(network, self.folder.weights)
         return network.eval()
 
@@ -47,6 +48,19 @@ def open_model(source: StrPath, *, trust: bool = False) -> Iterator[Model]:
         configs = configs_for(root, trust=trust, shown_as=source)
         verify_checksums(root, shown_as=source)
         yield Model(RunFolder(root), trained_settings(root, shown_as=source), configs)
+
+
+def load_network(model: StrPath, *, trust: bool = False) -> MultiViewFusionNet:
+    """The trained network of a run or an exported zip: in evaluation mode, in float32, on the CPU.
+
+    It takes `[B, 2, H, W]` from `LoadViewPaird`, with the `preprocessing` in the model's settings.json, and gives
+    logits whose softmax is the calibrated probability.
+
+    Args:
+        trust: accept a bundle whose configs were edited. They are not run.
+    """
+    with open_model(model, trust=trust) as opened:
+        return opened.network()
 
 
 def trained_settings(root: StrPath, *, shown_as: object = None) -> Settings:
@@ -72,7 +86,8 @@ def load_weights(network: torch.nn.Module, path: Path) -> None:
     try:
         network.load_state_dict(weights)
     except RuntimeError as error:
-        raise InputError(f"{path} does not fit the network that settings.json describes.") from error
+        cause = shorten(str(error), 300)
+        raise InputError(f"{path} does not fit the network that settings.json describes. {cause}") from error
     if not all(value.isfinite().all() for value in weights.values()):
         raise InputError(f"{path} holds weights that are not finite numbers.")
 

@@ -6,14 +6,15 @@ from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
 import torch
-from pydantic import Field
+from pydantic import AfterValidator, Field
 
 from monai_mvfusion import __version__
 from monai_mvfusion.cohort.datalist import CLASS_NAMES, VIEWS, Item
 from monai_mvfusion.errors import InputError
 from monai_mvfusion.files import read_json
 from monai_mvfusion.imaging import PREPROCESSING_VERSION
-from monai_mvfusion.networks import AGGREGATIONS, BACKBONES, FUSION_POINTS, POOLINGS, SKIPS
+from monai_mvfusion.networks import AGGREGATIONS, FUSION_POINTS, POOLINGS, SKIPS
+from monai_mvfusion.networks.backbones import plain_name
 from monai_mvfusion.transforms import LoadViewPaird
 from monai_mvfusion.validation import Count, Number, Part, checked, one_of
 
@@ -26,7 +27,7 @@ Word = Annotated[str, Field(pattern=r"^[\w .+:-]{1,80}$")]
 
 
 class Network(Part):
-    backbone: Annotated[str, one_of(*BACKBONES)]
+    backbone: Annotated[str, AfterValidator(plain_name)]
     fusion_point: Annotated[str, one_of(*FUSION_POINTS)]
     aggregation: Annotated[str, one_of(*AGGREGATIONS)]
     skip: Annotated[str, one_of(*SKIPS)]
@@ -35,6 +36,8 @@ class Network(Part):
     pooling: Annotated[str, one_of(*POOLINGS)]
     dropout: Annotated[Number, Field(ge=0, lt=1)]
     skip_gain: Annotated[Number, Field(gt=0)]
+    blocks: Count | None = None
+    skip_air: bool = False
 
 
 class Preprocessing(Part):

@@ -171,7 +171,8 @@ def test_settings_of_format_1_keep_opening(tmp_path):
         "versions": {"monai-mvfusion": "0.1.0"}}"""
     )
     settings = Settings.read(tmp_path / "settings.json")
-    assert settings.model_dump(mode="json") == json.loads((tmp_path / "settings.json").read_text())
+    assert settings.model_dump(mode="json", exclude_unset=True) == json.loads((tmp_path / "settings.json").read_text())
+    assert (settings.network.blocks, settings.network.skip_air) == (None, False)
 
 
 def test_configs_name_only_what_a_package_exports():

@@ -1,62 +1,17 @@
-from itertools import product
-
 import pytest
 import torch
-from monai.networks.nets import resnet18
-from safetensors.torch import save_file
+from torch.optim.swa_utils import AveragedModel, get_ema_multi_avg_fn
 
 from monai_mvfusion import MultiViewFusionNet
 from monai_mvfusion.errors import InputError
-from monai_mvfusion.networks import AGGREGATIONS, BACKBONES, FUSION_POINTS, POOLINGS, SKIPS, FusionBlock
-from monai_mvfusion.networks.backbones import build_resnet
+from monai_mvfusion.networks import AGGREGATIONS, POOLINGS, FusionBlock
 from monai_mvfusion.networks.fusion import Aggregation
+from tests.networks.families import breasts, tiny_network
 
 
 @pytest.fixture(autouse=True)
 def seeded():
     torch.manual_seed(0)
-
-
-@pytest.mark.parametrize(("fusion_point", "aggregation", "skip"), list(product(FUSION_POINTS, AGGREGATIONS, SKIPS)))
-def test_every_variant_learns_and_is_symmetric_only_when_it_should_be(fusion_point, aggregation, skip):
-    net = MultiViewFusionNet(fusion_point=fusion_point, aggregation=aggregation, skip=skip)
-    image = torch.rand(3, 2, 64, 32)
-    logits = net(image)
-    assert logits.shape == (3, 2)
-    torch.nn.functional.cross_entropy(logits, torch.tensor([0, 1, 1])).backward()
-    assert [name for name, weight in net.named_parameters() if not weight.grad.abs().sum() > 0] == []
-
-    with torch.no_grad():
-        unchanged = torch.allclose(net(image.flip(1)), logits, atol=1e-4)
-    assert unchanged == (aggregation == "average" and skip in ("none", "both"))
-
-
-@pytest.mark.parametrize(
-    ("backbone", "fusion_point"), [*product(["resnet18"], FUSION_POINTS), ("resnet34", "middle"), ("resnet50", "last")]
-)
-def test_split_backbone_computes_what_the_unsplit_one_does(backbone, fusion_point, tmp_path):
-    whole = build_resnet(BACKBONES[backbone], pretrained=False)
-    whole(torch.rand(2, 3, 64, 32))  # moves the batch-norm statistics off their start
-    save_file(whole.state_dict(), tmp_path / "weights.safetensors")
-    net = MultiViewFusionNet(backbone, fusion_point, pretrained=tmp_path / "weights.safetensors").eval()
-    gray = torch.randn(2, 1, 64, 32)
-    expected = whole.eval()(gray.repeat(1, 3, 1, 1))
-    torch.testing.assert_close(net.fine(net.coarse(gray)).flatten(1), expected, rtol=1e-3, atol=1e-3)
-    assert net(torch.rand(1, 2, 64, 32)).shape == (1, 2)
-
-
-@pytest.mark.parametrize(
-    ("fusion_point", "shape"),
-    [
-        ("pre", (3, 128, 64)),
-        ("early", (64, 32, 16)),
-        ("middle", (128, 16, 8)),
-        ("last", (512, 4, 2)),
-        ("post", (512, 1, 1)),
-    ],
-)
-def test_cut_points(fusion_point, shape):
-    assert MultiViewFusionNet(fusion_point=fusion_point).coarse(torch.rand(2, 1, 128, 64)).shape[1:] == shape
 
 
 @pytest.mark.parametrize(
@@ -78,12 +33,6 @@ def test_a_new_fusion_rule_needs_one_entry(monkeypatch):
     torch.testing.assert_close(net(image), net(image.flip(1)))
 
 
-def test_a_missing_view_is_replaced_by_the_other():
-    net, view = MultiViewFusionNet().eval(), torch.rand(1, 1, 64, 32)
-    for pair in ([view, 0 * view], [0 * view, view]):
-        assert torch.equal(net(torch.cat(pair, 1)), net(torch.cat([view, view], 1)))
-
-
 def test_poolings():
     features = torch.tensor([[[[0.0, 0.0], [0.0, 2.0]]]])
     pooled = {name: pool()(features).item() for name, pool in POOLINGS.items()}
@@ -102,37 +51,36 @@ def test_mistakes_are_named():
         MultiViewFusionNet(fusion_point="midle")
     with pytest.raises(InputError, match="never learns"):
         MultiViewFusionNet(skip_gain=0)
+    with pytest.raises(InputError, match="at least 2"):
+        MultiViewFusionNet(num_classes=1)
     with pytest.raises(ValueError, match=r"got \[1, 3, 32, 32\]"):
         MultiViewFusionNet()(torch.rand(1, 3, 32, 32))
 
 
-def test_imagenet_weights_come_from_the_hub():
-    from huggingface_hub import hf_hub_download
-    from safetensors.torch import load_file
+@pytest.mark.parametrize(
+    "choice",
+    [{"pooling": "gem"}, {"skip": "none"}, {"examined_view": "CC"}, {"skip_air": True}, {"fusion_point": "post"}],
+)
+def test_weights_refuse_a_network_with_the_same_keys_and_leave_it_as_it_was(choice):
+    own = {"backbone": "test_vit", "fusion_point": "last", "blocks": 1}
+    weights, other = dict(MultiViewFusionNet(**own).state_dict()), MultiViewFusionNet.blank(**own | choice)
+    assert weights.keys() == other.state_dict().keys()
+    ((name, value),) = choice.items()
+    with pytest.raises(RuntimeError, match=rf"network with {name}=\w+, not {value}\. .*load_network"):
+        other.load_state_dict(weights)
+    assert not other.classifier.weight.any()
 
-    net = MultiViewFusionNet(pretrained=True)
-    published = load_file(hf_hub_download("timm/resnet18.tv_in1k", "model.safetensors", local_files_only=True))
-    assert torch.equal(net.fine.layer4[1].conv2.weight, published["layer4.1.conv2.weight"])
 
-
-def test_no_fallback_to_random_weights(monkeypatch, tmp_path):
-    def offline(*args, **kwargs):
-        raise ConnectionError
-
-    monkeypatch.setattr("huggingface_hub.try_to_load_from_cache", lambda *args: None)
-    monkeypatch.setattr("huggingface_hub.hf_hub_download", offline)
-    with pytest.raises(InputError, match=r"could not be downloaded.*--pretrained PATH"):
-        MultiViewFusionNet(pretrained=True)
-
-    file = tmp_path / "weights.pt"
-    with pytest.raises(InputError, match="no such weights file"):
-        MultiViewFusionNet(pretrained=file)
-    file.write_text("not weights")
-    with pytest.raises(InputError, match="damaged"):
-        MultiViewFusionNet(pretrained=file)
-    torch.save({"model": {}}, file)
-    with pytest.raises(InputError, match="not a flat state dict"):
-        MultiViewFusionNet(pretrained=file)
-    torch.save(resnet18(spatial_dims=2, bias_downsample=False).state_dict(), file)
-    with pytest.raises(InputError, match="does not hold this backbone's weights"):
-        MultiViewFusionNet("resnet34", pretrained=file)
+def test_averaged_weights_and_those_without_a_signature_load_into_their_own_network():
+    net = tiny_network("test_convnext", blocks=1)
+    average = AveragedModel(net, multi_avg_fn=get_ema_multi_avg_fn(0.7), use_buffers=True)
+    for _ in range(5):
+        average.update_parameters(net)
+    federated = {key: sum(share * value for share in (0.1, 0.2, 0.7)) for key, value in net.state_dict().items()}
+    released = {key: value for key, value in net.state_dict().items() if key != "signature"}
+    for weights in (average.module.state_dict(), federated, released):
+        blank = MultiViewFusionNet.blank(backbone="test_convnext", blocks=1, dropout=0.3).eval()
+        blank.load_state_dict(weights)
+        torch.testing.assert_close(blank(breasts(1)), net(breasts(1)))
+        assert torch.equal(blank.signature, net.signature)
+    assert "signature" not in released
