@@ -12,7 +12,8 @@ from monai_mvfusion.cohort.datalist import load_datalist
 from monai_mvfusion.configs import CONFIGS
 from monai_mvfusion.errors import InputError
 from monai_mvfusion.files import StrPath, sha256
-from monai_mvfusion.networks.pretrained import read_weights
+from monai_mvfusion.networks.backbones import check_backbone
+from monai_mvfusion.networks.pretrained import read_checkpoint
 from monai_mvfusion.runs.folder import RunFolder
 from monai_mvfusion.runs.model import load_weights, open_model
 from monai_mvfusion.runs.resume import HOW_TO_REPLACE, Claim, Stored
@@ -154,10 +155,13 @@ class TrainingJob:
     def check_request(self) -> None:
         if self.dataset_dir and not self.datalist:
             raise InputError("--dataset-dir needs a --datalist. Make one with: mvfusion index DIR --out LIST.json")
+        network = self.requested.network
+        if not check_backbone(network.backbone, network.blocks) and network.skip_air:
+            logger.info(f"--skip-air has no effect on {network.backbone}: only a ViT can leave out the air.")
         batch, processes = self.requested.recipe.batch_size, distributed.world_size()
         if batch % processes:
             raise InputError(f"--batch-size {batch} cannot be shared evenly among {processes} processes.")
-        one_value = self.requested.network.fusion_point == "post" or max(self.requested.preprocessing.image_size) <= 32
+        one_value = network.fusion_point == "post" or max(self.requested.preprocessing.image_size) <= 32
         if one_value and batch < 2 * processes:
             raise InputError(f"--batch-size must be at least {2 * processes} here: batch norm needs two values.")
         if not self.parent:
@@ -177,6 +181,6 @@ class TrainingJob:
         if self.parent:
             return f"sha256:{self.parent.digest[:16]}"
         if isinstance(self.pretrained, Path):
-            read_weights(self.pretrained)
+            read_checkpoint(self.pretrained)
             return f"sha256:{sha256(self.pretrained)[:16]}"
         return "imagenet" if self.pretrained else "random"
