@@ -44,10 +44,12 @@ class DataList:
 
     def resolved(self, *sections: str) -> list[Item]:
         """Copies of `items(*sections)` with absolute paths."""
-        return [
-            deepcopy(item) | {view: str(self.root / item[view]) if item[view] else None for view in VIEWS}
-            for item in self.items(*sections)
-        ]
+        items = [deepcopy(item) for item in self.items(*sections)]
+        for item in items:
+            item |= {view: str(self.root / item[view]) if item[view] else None for view in VIEWS}
+            for paths in item.get("spares", {}).values():
+                paths[:] = [str(self.root / path) for path in paths]
+        return items
 
     def save(self, path: StrPath) -> None:
         head = {"format": FORMAT, "root": str(self.root), "demo": self.demo}
@@ -140,6 +142,7 @@ class Breast(BaseModel):
         {}, description="Each view's boxes as xmin, ymin, xmax, ymax, in the pixels of the image as stored."
     )
     digests: dict[_View, _Text] = Field({}, description="A hash of each view's decoded pixels.")
+    spares: dict[_View, list[_Text]] = Field({}, description="Paths that scoring tries if a view is unusable.")
     flags: list[str] = Field([], description="The audit's doubts. The breast is still used.")
     status: _Text | None = Field(None, description="Why the breast is never trained on or scored.")
 

@@ -169,7 +169,9 @@ def _check_ids(headers: Sequence[Header], root: Path, *, for_split: bool) -> Seq
 
 def _crowded_studies(headers: Sequence[Header]) -> set[tuple[str, str]]:
     """Studies with three or more different images of both views of one side: several people under one UID."""
-    images = {(breast_key(header), kind(header), header.view, header.instance) for header in headers}
+    # Tiles, slices and copies are no sign of another person.
+    whole = (header for header in headers if not header.doubts)
+    images = {(breast_key(header), (kind(header), header.drawbacks), header.view, header.instance) for header in whole}
     counts = Counter(image[:3] for image in images)
     return {key[:2] for key, which, _ in counts if min(counts[key, which, "CC"], counts[key, which, "MLO"]) >= 3}
 

@@ -10,6 +10,7 @@ from typing import Any
 
 from monai_mvfusion.cohort.audit import audit_breasts
 from monai_mvfusion.cohort.datalist import VIEWS, DataList, Item
+from monai_mvfusion.cohort.fallback import spare_images
 from monai_mvfusion.cohort.identity import identify, key_folders
 from monai_mvfusion.cohort.pairing import Breast, breast_key, pair_headers, why_no_view
 from monai_mvfusion.cohort.phantoms import MANUFACTURER
@@ -78,9 +79,13 @@ def find_breasts(
 ) -> DataList:
     """The breasts of an archive from headers alone, for prediction: all in `unlabelled`, with `label` where known.
 
-    The arguments are those of `build_datalist`. Blank or shared patient IDs are a warning here.
+    The arguments are those of `build_datalist`. Blank or shared patient IDs are a warning here. No image is
+    decoded, so each breast keeps its other images as `spares`, which scoring turns to if a chosen one is unusable.
     """
     cohort = _gather(folder, labels, dataset, options, lesions=NO_COLUMN, for_split=False)
+    for breast, item in zip(cohort.breasts, cohort.items, strict=True):
+        if spares := spare_images(breast, cohort.root):
+            item["spares"] = spares
     return cohort.datalist({"unlabelled": cohort.finished_items()})
 
 

@@ -8,6 +8,7 @@ from ignite.engine import Events
 from monai.engines import SupervisedEvaluator
 
 from monai_mvfusion.cohort.datalist import VIEWS, Item
+from monai_mvfusion.cohort.fallback import fall_back
 from monai_mvfusion.runs.settings import DEMO_NOTE, Settings
 from monai_mvfusion.runs.training_data import require_files, why_unscorable
 from monai_mvfusion.training import distributed
@@ -24,7 +25,8 @@ def score_items(
 ) -> list[Score]:
     """A `probability`, `prediction` and `status` for each item. Under torchrun each process scores a share.
 
-    `on_score` is called with each place in `items` that this process has scored, as the work goes on.
+    `on_score` is called with each place in `items` that this process has scored, as the work goes on. Where a chosen
+    image is unusable and one of the item's `spares` takes its place, the score also has the new `CC` and `MLO`.
     """
     reasons = [why_unscorable(item, single_views=settings.recipe.single_views) for item in items]
     scores = {index: _score(settings, None, f"not scored: {why}") for index, why in enumerate(reasons) if why}
@@ -50,7 +52,24 @@ def score_items(
             evaluator.run()
     for shard in distributed.gather(scores):
         scores |= shard
+    failed = [index for index in places if scores[index]["probability"] is None and items[index].get("spares")]
+    if failed:
+        scores |= _score_spares(evaluator, settings, {index: items[index] for index in failed}, on_score)
     return [scores[index] for index in range(len(items))]
+
+
+def _score_spares(
+    evaluator: SupervisedEvaluator, settings: Settings, failed: dict[int, Item], on_score: Callable[[int, Score], None]
+) -> dict[int, Score]:
+    changes = distributed.from_leader(lambda: {index: fall_back(item) for index, item in failed.items()})
+    places = [index for index in failed if changes[index]]
+    scores = score_items(
+        evaluator,
+        settings,
+        [failed[index] | changes[index] for index in places],
+        on_score=lambda place, score: on_score(places[place], changes[places[place]] | score),
+    )
+    return {index: changes[index] | score for index, score in zip(places, scores, strict=True)}
 
 
 def score_each_view(evaluator: SupervisedEvaluator, settings: Settings, items: list[Item]) -> list[Item]:

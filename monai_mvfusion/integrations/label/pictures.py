@@ -5,6 +5,7 @@ from pathlib import Path
 import numpy as np
 
 from monai_mvfusion.cohort.datalist import VIEWS, Item
+from monai_mvfusion.cohort.fallback import fall_back
 from monai_mvfusion.errors import ImageError
 from monai_mvfusion.imaging import prepare_view
 from monai_mvfusion.reports.overlays import with_note, write_heatmap
@@ -14,6 +15,7 @@ VIEW_SIZE = (2048, 1024)
 
 def write_picture(path: Path, breast: Item) -> None:
     """A PNG of CC beside MLO, each named, with the chest wall on the left. A view that is lost says why."""
+    breast = breast | fall_back(breast)  # A reader labels the images that are scored.
     write_heatmap(path, np.hstack([_draw_view(breast, view) for view in VIEWS]))
 
 
