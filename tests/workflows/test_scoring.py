@@ -117,7 +117,7 @@ def test_an_interrupted_prediction_carries_on(trained_run, phantoms, tmp_path, m
     assert not (tmp_path / "out" / ".unfinished").exists()
 
 
-def test_int8_is_asked_for_checked_and_tied_to_its_weights(run_copy, phantoms, tmp_path, monkeypatch):
+def test_int8_is_asked_for_checked_and_tied_to_its_weights(run_copy, phantoms, tmp_path, monkeypatch, caplog):
     def scores(**ids):
         return probabilities(predict(run_copy, phantoms / "list.json", out=tmp_path / "out", **ids))
 
@@ -131,6 +131,7 @@ def test_int8_is_asked_for_checked_and_tied_to_its_weights(run_copy, phantoms, t
     assert not list(run_copy.glob("models/*.onnx"))
 
     quantize(run_copy)
+    assert not logging.root.filters and "pre-processing" not in caplog.text
     plain, fast = scores(), scores(int8=True)
     assert fast != plain and fast == pytest.approx(plain, abs=0.1)
     weights = torch.load(run_copy / "models" / "model.pt")

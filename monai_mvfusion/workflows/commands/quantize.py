@@ -66,10 +66,6 @@ def _probabilities(predictor: Predictor, items: list[Item]) -> np.ndarray:
     return np.array([row["probability"] for row in rows])
 
 
-def _is_not_advice(record: logging.LogRecord) -> bool:
-    return "pre-processing before quantization" not in str(record.msg)
-
-
 def _quantised(model: Model, sample: list[Item], weights_digest: str) -> bytes:
     import onnx
     from onnxruntime import quantization
@@ -78,10 +74,11 @@ def _quantised(model: Model, sample: list[Item], weights_digest: str) -> bytes:
     with TemporaryDirectory() as scratch, progress_bar("Measuring ranges", total=len(sample), unit="breast") as bar:
         feeds = ({"image": preprocessing.load(item).numpy()[None]} for item in sample)
         path = Path(scratch) / "int8.onnx"
-        # It logs advice about its own pre-processing, which this graph does not need.
-        logging.root.addFilter(_is_not_advice)
+        graph = onnx.load_from_string(as_onnx(with_int8_stem(model.network()), preprocessing.image_size))
+        # The exporter has already folded this graph. Unmarked, it would draw advice on the root logger.
+        quantization.quant_utils.add_pre_process_metadata(graph)
         quantization.quantize_static(
-            onnx.load_from_string(as_onnx(with_int8_stem(model.network()), preprocessing.image_size)),
+            graph,
             path,
             SimpleNamespace(get_next=lambda: (bar.update(), next(feeds, None))[1]),
             per_channel=True,
