@@ -129,11 +129,19 @@ _KIND_NAMES = {
 
 
 def _best_views(images: list[Header]) -> dict[str, Header]:
-    """The best image of each view, all of one kind: that with the most views, then with the fewest doubted ones."""
-    choices = []
-    for which in sorted({kind(header) for header in images}):
-        choices.append({view: _best(repeats) for view in VIEWS if (repeats := _repeats(images, which, view))})
-    return min(choices, key=lambda views: (-len(views), sum(bool(each.doubts) for each in views.values())), default={})
+    """The best image of each view, all of one kind."""
+    kinds = sorted({kind(header) for header in images})
+    choices = [{view: _best(each) for view in VIEWS if (each := _repeats(images, which, view))} for which in kinds]
+    if len(choices) < 2:
+        return choices[0] if choices else {}
+    # A capture or a copy of a synthetic image can lose the tags that say so, and then passes for an acquired one.
+    copies = {header.path for sign in (Drawback.CAPTURE, Drawback.COPY) for header in _having(sign, images)}
+
+    def order(views: dict[str, Header]) -> tuple[int, int, int]:
+        headers = views.values()
+        return -len(views), sum(bool(each.doubts) for each in headers), sum(each.path in copies for each in headers)
+
+    return min(choices, key=order)  # Among equals, that is the first and so the most preferred kind.
 
 
 def _repeats(images: list[Header], which: tuple[bool, bool], view: str) -> list[Header]:

@@ -91,6 +91,8 @@ SECOND_BEST = [
     typed("TOMOSYNTHESIS", "GENERATED_2D"),
     typed("POST_CONTRAST", "", "LOW_ENERGY"),
     typed("NEVER_HEARD_OF"),
+    {"SliceThickness": 1},
+    {"SeriesDescription": "L CC DBT"},
     {"SOPClassUID": uid.SecondaryCaptureImageStorage, "PresentationIntentType": "FOR PRESENTATION"},
     {"SOPClassUID": "1.2.3.4"},
     {"SourceImageSequence": reference("1.1.1")},
@@ -168,6 +170,15 @@ def test_a_whole_image_of_any_sort_beats_a_doubted_one(images):
     for whole in images["second"]:
         for doubted in images["doubted"]:
             assert chosen(whole, doubted) == whole, (whole.path.name, doubted.path.name)
+
+
+@pytest.mark.parametrize(
+    "copy", [{"SOPClassUID": uid.SecondaryCaptureImageStorage}, {"SourceImageSequence": reference("1.1.1")}]
+)
+def test_a_copy_of_a_synthetic_view_does_not_pass_for_an_acquired_one(tmp_path, copy):
+    dicom(tmp_path / "synthetic.dcm", SOPInstanceUID="1.1.1", **typed("TOMOSYNTHESIS", "GENERATED_2D"))
+    dicom(tmp_path / "copy.dcm", **LATER | copy)
+    assert pairs(find_breasts(tmp_path)) == {("synthetic.dcm", None)}
 
 
 def test_a_loser_is_skipped_for_its_drawback(tmp_path):

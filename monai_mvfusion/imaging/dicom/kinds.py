@@ -40,6 +40,7 @@ _USUAL_TERMS = {"", "NONE", "LEFT", "RIGHT", "TOMO 2D"}
 _VOLUME_TERMS = {"TOMO", "VOLUME", "SLAB", "MIP", "MPR", "REFORMATTED", "INSIGHT 3D"}
 _PROCEDURE = re.compile(r"\b(?:STEREO|PREFIRE|POSTFIRE|POSTBIOPSY|POSTMARKER|SCOUT|LOCALIZER)\b")
 _CONTRAST = re.compile(r"\b(?:RECOMBINED|ADDITION|SUBTRACTION|HIGH ENERGY)\b")
+_SWEEP, _PLAIN_EXPOSURE = re.compile(r"TOMO|\b(?:DBT|3D)\b"), re.compile(r"COMBO|\b2D\b")
 _PART_OF_SWEEP = re.compile(r"\b(?:PROJ|RECON|SLICE|SLAB|PLANE)")
 
 # Codes of CID 7203, Image Derivation.
@@ -121,7 +122,7 @@ class ImageKind:
             Drawback.MAYBE_SLICE: self._may_be_slice(),
             Drawback.CAPTURE: self._sop_class in _CAPTURE_CLASSES,
             Drawback.UNMARKED: not is_marked,
-            Drawback.UNUSUAL_TYPE: not self.synthetic and not _USUAL_TERMS.issuperset(self._terms[2:]),
+            Drawback.UNUSUAL_TYPE: not self.synthetic and self._is_unusual(),
             Drawback.LOSSY: self._is_lossy(),
             Drawback.EIGHT_BITS: (self._tags.word("BitsStored") or 16) <= 8,
             Drawback.SECONDARY: "SECONDARY" in self._terms,
@@ -136,6 +137,14 @@ class ImageKind:
         if self.synthetic:  # One frame of the tomosynthesis class, whose fourth term would be GENERATED_2D.
             return any(self._terms[3:4])
         return self._has_foreign_class() or self._has_slice_location()
+
+    def _is_unusual(self) -> bool:
+        """Signs that many sound images have too, so that they count only against an image that has a rival."""
+        if not _USUAL_TERMS.issuperset(self._terms[2:]):
+            return True
+        if self._tags.raw("SliceThickness") or self._tags.raw("ImagePositionPatient"):
+            return True
+        return bool(_SWEEP.search(self._description)) and not _PLAIN_EXPOSURE.search(self._description)
 
     def _has_foreign_class(self) -> bool:
         """A standard class for another kind of image, such as CT. Anonymisers leave private ones, or none."""
