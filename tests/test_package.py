@@ -25,5 +25,5 @@ def test_no_name_shadows_one_that_a_bundle_may_ask_monai_for():
 
 
 def test_help_and_index_do_not_load_pytorch():
-    code = "import sys, monai_mvfusion.cli.files; sys.exit('torch' in sys.modules)"
+    code = "import sys, monai_mvfusion.cli.index; sys.exit('torch' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", code]).returncode == 0

@@ -87,7 +87,7 @@ COMMANDS = {
         "cd {folder}/configs && python -m monai.bundle run training --config_file train.json",
     ),
     "index": Command(
-        "cli.files:index",
+        "cli.index:index",
         f"folder --out --lesions --seed --split --no-audit {' '.join(ARCHIVE_OPTIONS)}",
         "Pair, label, audit and split an archive into a data list.",
         "export --labels biopsies.xlsx --out list.json",
@@ -204,5 +204,5 @@ COMMANDS = {
         "model.zip study --out results",
         "read the status of each breast in {result}",
     ),
-    "clear-cache": Command("cli.files:clear_cache", "", "Delete the cache of decoded images.", ""),
+    "clear-cache": Command("cli.clear_cache:clear_cache", "", "Delete the cache of decoded images.", ""),
 }

@@ -1,4 +1,4 @@
-"""The two commands that need no network, and so do not wait for PyTorch to load."""
+"""`mvfusion index`, which needs no model, and so does not wait for PyTorch to load."""
 
 import logging
 import shlex
@@ -8,7 +8,6 @@ from typing import Any
 from monai_mvfusion.cohort.index import build_datalist, summarise
 from monai_mvfusion.errors import InputError
 from monai_mvfusion.files import read_json
-from monai_mvfusion.imaging import ViewCache
 
 logger = logging.getLogger(__name__)
 
@@ -24,8 +23,3 @@ def index(folder: str, out: str, **options: Any) -> None:
     listed = shlex.quote(out)
     use = f"train {listed} --out run" if datalist.items("training") else f"predict MODEL {listed} --out predictions"
     print(f"Next: mvfusion preview {listed} --out preview, then mvfusion {use}")
-
-
-def clear_cache() -> None:
-    cache = ViewCache()
-    logger.info(f"Freed {cache.clear() / 1e6:.1f} MB in {cache.folder}")
