@@ -79,8 +79,9 @@ class RgbPatches(nn.Module):
     def forward(self, image: torch.Tensor) -> torch.Tensor:
         padded = self.patches(image)
         if self.skip_air:
-            size = [int(padded.shape[2]), int(padded.shape[3])]
-            return self.rgb(padded) * functional.interpolate(self.patches.tissue(padded), size, mode="nearest-exact")
+            rows, columns = self.patches.size
+            tissue = self.patches.tissue(padded).repeat_interleave(rows, dim=2).repeat_interleave(columns, dim=3)
+            return self.rgb(padded) * tissue
         return self.rgb(padded)
 
 

@@ -2,14 +2,17 @@
 
 import warnings
 import zipfile
+from copy import deepcopy
 from io import BytesIO
 
 import torch
 
+from monai_mvfusion.networks.transformer import TokenBlocks
+
 
 def as_torchscript(network: torch.nn.Module, extra_files: dict[str, str]) -> bytes:
     scripted, stripped = BytesIO(), BytesIO()
-    with warnings.catch_warnings(action="ignore", category=DeprecationWarning):
+    with warnings.catch_warnings(action="ignore"):  # PyTorch calls TorchScript deprecated
         torch.jit.save(torch.jit.script(network), scripted, _extra_files=extra_files)
     # The debug records hold the path of every source file.
     with zipfile.ZipFile(scripted) as source, zipfile.ZipFile(stripped, "w") as target:
@@ -20,11 +23,11 @@ def as_torchscript(network: torch.nn.Module, extra_files: dict[str, str]) -> byt
 
 
 def as_onnx(network: torch.nn.Module, image_size: tuple[int, int]) -> bytes:
-    buffer = BytesIO()
+    buffer, example = BytesIO(), torch.rand(2, 2, *image_size)
     with warnings.catch_warnings(action="ignore"):
         torch.onnx.export(
-            network,
-            (torch.rand(2, 2, *image_size),),
+            _with_loops(network, example),
+            (example,),
             buffer,  # type: ignore[arg-type]
             input_names=["image"],
             output_names=["pred"],
@@ -33,3 +36,14 @@ def as_onnx(network: torch.nn.Module, image_size: tuple[int, int]) -> bytes:
             dynamo=False,  # the other exporter writes source paths into every node
         )
     return buffer.getvalue()
+
+
+def _with_loops(network: torch.nn.Module, example: torch.Tensor) -> torch.nn.Module:
+    """Skipping air is a loop over the views. The exporter's trace would unroll it, and so fix the batch size."""
+    loops = [name for name, part in network.named_modules() if isinstance(part, TokenBlocks) and part.skip_air]
+    if not loops:
+        return network
+    network = deepcopy(network).eval()
+    for name in loops:
+        network.set_submodule(name, torch.jit.script(network.get_submodule(name)))
+    return torch.jit.trace(network, example, check_trace=False)
