@@ -8,6 +8,7 @@ ARCHIVE_OPTIONS: dict[str, dict[str, Any]] = {
     "--labels": {"metavar": "TABLE", "help": "a CSV or xlsx table"},
     "--dataset": {"help": "the name of a public data set, such as vindr, cmmd, cbis-ddsm or rsna"},
     "--columns": {"metavar": "ROLE=NAME", "help": "as in patient=MRN,label=Pathology"},
+    "--classes": {"metavar": "A,B,C,D", "help": "the classes, lowest first, if not benign and suspicious"},
     "--label-map": {"metavar": "VALUE=LABEL", "help": "as in 1=skip,2=0,3=skip,4=1,5=1"},
     "--sheet": {"help": "the workbook's sheet"},
     "--encoding": {"help": "the CSV file's encoding, if not UTF-8"},
@@ -15,7 +16,7 @@ ARCHIVE_OPTIONS: dict[str, dict[str, Any]] = {
     "--study-key": {"metavar": "KEY", "help": "what names a visit: header, accession, date, patient or folder:N"},
     "--side-rule": {"metavar": "RULE", "help": "for a label with no side: both, benign or skip"},
     "--visit-rule": {"metavar": "RULE", "help": "for a label with no study: all, latest, earliest or skip"},
-    "--any-lesion": FLAG | {"help": "rows are lesions, and a breast is suspicious if any is"},
+    "--any-lesion": FLAG | {"help": "rows are lesions, and a breast has the highest class among them"},
     "--prefer-table": FLAG | {"help": "where a row and a header disagree, the row is right"},
     "--ignore-leading-zeros": FLAG | {"help": "match 123 in the table to 00123 in a header"},
 }
@@ -38,6 +39,8 @@ ARGUMENTS: dict[str, dict[str, Any]] = ARCHIVE_OPTIONS | {
     "--dataset-dir": {"metavar": "DIR", "help": "where the list's images are now, if they have moved"},
     "--section": {"help": "the part of the list to use; all for data from elsewhere"},
     "--sensitivity": {"type": float, "help": "put the threshold at this sensitivity, such as 0.9"},
+    "--specificity": {"type": float, "help": "put the threshold at this specificity, such as 0.9"},
+    "--prevalence": {"type": float, "help": "restate for a population with this positive share, such as 0.005"},
     "--heatmaps": FLAG | {"help": "draw a heatmap on each view"},
     "--dicom": FLAG | {"help": "write a Structured Report and heatmap Secondary Captures"},
     "--int8": FLAG | {"help": "use the model that `mvfusion quantize` made"},
@@ -103,7 +106,7 @@ COMMANDS = {
     ),
     "train": Command(
         "workflows:train",
-        "datalist --out --preset --overwrite --start-from --sensitivity --dataset-dir --trust",
+        "datalist --out --preset --overwrite --start-from --sensitivity --specificity --dataset-dir --trust",
         "Train a model, or carry on with an interrupted one.",
         "list.json --out run --epochs 10 --image-size 512,256",
         "mvfusion evaluate {out} --out evaluation",
@@ -145,7 +148,7 @@ COMMANDS = {
     ),
     "federate": Command(
         "integrations.flare:federate",
-        "datalists --out --rounds --preset --overwrite --sensitivity",
+        "datalists --out --rounds --preset --overwrite --sensitivity --specificity",
         "Train one model over several sites' lists, in NVFlare's simulator.",
         "north.json south.json --out run --rounds 20",
         "mvfusion evaluate {out} LIST.json --out evaluation",
@@ -154,7 +157,7 @@ COMMANDS = {
     ),
     "federate-job": Command(
         "integrations.flare:write_job",
-        "sites --out --rounds --preset --sensitivity",
+        "sites --out --classes --rounds --preset --sensitivity --specificity",
         "Write the job for an NVFlare deployment, in which each site names its own list.",
         "north south --out job --rounds 20",
         "have each site write its local/mvfusion.json, then nvflare job submit -j {out}",
@@ -163,7 +166,7 @@ COMMANDS = {
     ),
     "calibrate": Command(
         "workflows:calibrate",
-        "model datalist? --out --section --sensitivity --dataset-dir --trust",
+        "model datalist? --out --section --sensitivity --specificity --prevalence --dataset-dir --trust",
         "Fit a model's probabilities and threshold to your own data.",
         "received.zip list.json --out local-run --sensitivity 0.9",
         "mvfusion evaluate {out} LIST.json --out evaluation",

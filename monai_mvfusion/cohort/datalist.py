@@ -9,12 +9,12 @@ from pydantic import AfterValidator, BaseModel, ConfigDict, Field, ValidationErr
 
 from monai_mvfusion.errors import InputError, suggest
 from monai_mvfusion.files import StrPath, read_json, write_json
+from monai_mvfusion.task import DEFAULT_TASK, Task
 
 FORMAT = 2
 SPLIT_SECTIONS = ("training", "validation", "test")
 SECTIONS = (*SPLIT_SECTIONS, "unlabelled")
 VIEWS = ("CC", "MLO")
-CLASS_NAMES = ("benign", "suspicious")
 
 Item = dict[str, Any]
 
@@ -31,6 +31,7 @@ class DataList:
     skipped: list[dict[str, str]] = field(default_factory=list)
     demo: bool = False
     unmatched_rows: list[str] = field(default_factory=list)
+    task: Task = DEFAULT_TASK
 
     def __post_init__(self) -> None:
         self.root = Path(self.root).absolute()
@@ -52,7 +53,7 @@ class DataList:
         return items
 
     def save(self, path: StrPath) -> None:
-        head = {"format": FORMAT, "root": str(self.root), "demo": self.demo}
+        head = {"format": FORMAT, "root": str(self.root), "demo": self.demo, "classes": self.task.classes}
         write_json(path, head | self.sections | {"skipped": self.skipped, "unmatched_rows": self.unmatched_rows})
 
 
@@ -67,7 +68,16 @@ def load_datalist(path: StrPath, *, root: StrPath | None = None) -> DataList:
         checked = DataListFile.model_validate(data)
     except ValidationError as error:
         raise InputError(f"{path} is not a valid data list: {_first_problem(error)}") from error
+    task = Task.parse(checked.classes)
+    for name in SECTIONS:
+        for number, breast in enumerate(getattr(checked, name), start=1):
+            if breast.label is not None and breast.label not in task.labels:
+                raise InputError(
+                    f"{path} is not a valid data list: {name}, item {number}, label: should be from 0 to "
+                    f"{task.labels[-1]} for the classes {task}, found {breast.label}"
+                )
     return DataList(
+        task=task,
         root=Path(path).parent / checked.root if root is None else Path(root),
         sections={name: [_tidy(item) for item in data.get(name, [])] for name in SECTIONS},
         skipped=data.get("skipped", []),
@@ -118,9 +128,13 @@ def _has_an_area(box: list[float]) -> list[float]:
     return box
 
 
+def _names_a_task(classes: list[str]) -> list[str]:
+    return list(Task.parse(classes).classes)
+
+
 # These models check a file on loading and are the source of data_lists/schema.json.
 _Text = Annotated[str, AfterValidator(_not_empty), Field(json_schema_extra={"minLength": 1})]
-_Label = Annotated[int, Field(ge=0, le=1, description="0 benign, 1 suspicious.")]
+_Label = Annotated[int, Field(ge=0, description="A place in `classes`, from 0.")]
 _View = Literal["CC", "MLO"]
 _Pixel = Annotated[float, Field(ge=0, allow_inf_nan=False)]
 _Box = Annotated[list[_Pixel], Field(min_length=4, max_length=4), AfterValidator(_has_an_area)]
@@ -174,6 +188,9 @@ class DataListFile(BaseModel):
     format: Literal[1, 2]
     root: str = Field(".", description="The folder of the images: absolute, or relative to this file.")
     demo: bool = Field(False, description="The images are the package's phantoms.")
+    classes: Annotated[list[str], AfterValidator(_names_a_task)] = Field(
+        list(DEFAULT_TASK.classes), description="The classes, lowest first. Of two, the second is the positive one."
+    )
     training: list[LabelledBreast] = []
     validation: list[LabelledBreast] = []
     test: list[LabelledBreast] = []

@@ -26,6 +26,7 @@ from monai_mvfusion.cohort.tables.rows import Row, read_rows
 from monai_mvfusion.errors import InputError
 from monai_mvfusion.files import StrPath
 from monai_mvfusion.imaging import Header
+from monai_mvfusion.task import Task
 from monai_mvfusion.validation import checked
 
 __all__ = ["build_datalist", "find_breasts", "summarise"]
@@ -71,7 +72,7 @@ def build_datalist(
         audit_breasts(breasts)
     attach_boxes(cohort.boxes, breasts)
     items = cohort.finished_items()
-    return cohort.datalist(assign_sections(items, cohort.given_sections, shares, seed=seed))
+    return cohort.datalist(assign_sections(items, cohort.given_sections, shares, seed=seed, task=cohort.task))
 
 
 def find_breasts(
@@ -100,6 +101,7 @@ class _Cohort:
     skipped: Skipped
     unmatched: list[Row]
     boxes: Boxes
+    task: Task
 
     def finished_items(self) -> list[Item]:
         for breast, item in zip(self.breasts, self.items, strict=True):
@@ -116,6 +118,7 @@ class _Cohort:
         skipped = sorted((under(self.root, path), reason) for path, reason in self.skipped.items())
         return DataList(
             root=self.root,
+            task=self.task,
             sections=sections,
             skipped=[{"path": path, "reason": reason} for path, reason in skipped],
             demo=all(breast.images[0].manufacturer == MANUFACTURER for breast in self.breasts),
@@ -177,7 +180,7 @@ def _gather(
     for item in items:
         item["extra"] |= dataset.extra(item["patient"])
     given = [given_section(rows_of[breast]) for breast in breasts]
-    return _Cohort(root, breasts, items, given, skipped | nameless, unmatched + unplaced, boxes)
+    return _Cohort(root, breasts, items, given, skipped | nameless, unmatched + unplaced, boxes, rules.classes)
 
 
 def _absolute(path: StrPath) -> Path:

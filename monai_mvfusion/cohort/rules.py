@@ -6,6 +6,7 @@ from dataclasses import dataclass, field, fields
 from typing import Any, Self
 
 from monai_mvfusion.errors import InputError, check_option, flag, suggest
+from monai_mvfusion.task import DEFAULT_TASK, Task
 from monai_mvfusion.validation import checked
 
 ROLES = ("patient", "study", "accession", "date", "laterality", "label", "path", "view", "split")
@@ -25,7 +26,8 @@ class Rules:
 
     Attributes:
         columns: The table's column for a role, as in "patient=MRN,label=Pathology". "date=none" turns a role off.
-        label_map: Label values to 0, 1 or skip, as in "1=skip,2=0,3=skip,4=1,5=1".
+        classes: The classes, lowest first, as in "A,B,C,D". Benign and suspicious by default.
+        label_map: Label values to a class or skip, as in "1=skip,2=0,3=skip,4=1,5=1".
         sheet: The sheet to read, where a workbook has several tables.
         encoding: The encoding of a CSV file.
         patient_key: What names a patient: header, study, folder:N (the Nth folder level) or column:NAME.
@@ -33,12 +35,13 @@ class Rules:
         side_rule: For a label with no side where both breasts are there: both, benign (only benign labels go to
             both) or skip.
         visit_rule: For a label with no study where there are several: all, latest, earliest or skip.
-        any_lesion: Rows are lesions, and a breast is suspicious if any of its rows is.
+        any_lesion: Rows are lesions, and a breast has the highest class among its rows.
         prefer_table: Where a row that names an image disagrees with its header, the row is right.
         ignore_leading_zeros: Match 123 in the table to 00123 in a header.
     """
 
     columns: Mapping[str, str] = field(default_factory=dict)
+    classes: Task = DEFAULT_TASK
     label_map: Mapping[str, str] = field(default_factory=dict)
     sheet: str | None = None
     encoding: str = "utf-8-sig"
@@ -61,12 +64,16 @@ class Rules:
                 continue
             if name == "columns":
                 values[name] = {**defaults.get(name, {}), **_columns(value)}
+            elif name == "classes":
+                values[name] = Task.parse(value)
             elif name == "label_map":
                 values[name] = _pairs(name, value, "2=0,4=1,3=skip")
             elif known[name] is bool:
                 values[name] = checked(bool, value, name=name)
             else:
                 values[name] = _choice(name, str(value).strip()) if name in _CHOICES else str(value)
+        if values.get("classes", DEFAULT_TASK) != DEFAULT_TASK and options.get("label_map") is None:
+            values.pop("label_map", None)  # A data set's own map is for benign and suspicious.
         source, _, column = values.get("patient_key", "").partition(":")
         if source == "column":
             values["columns"] = {**values.get("columns", {}), "patient": column}

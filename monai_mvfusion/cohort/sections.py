@@ -6,9 +6,10 @@ import re
 from collections.abc import Sequence
 
 from monai_mvfusion.cohort.audit import add_flag
-from monai_mvfusion.cohort.datalist import CLASS_NAMES, SECTIONS, SPLIT_SECTIONS, Item, describe
+from monai_mvfusion.cohort.datalist import SECTIONS, SPLIT_SECTIONS, Item, describe
 from monai_mvfusion.cohort.splits import patient_groups, split_items
 from monai_mvfusion.errors import InputError
+from monai_mvfusion.task import DEFAULT_TASK, Task
 
 logger = logging.getLogger(__name__)
 
@@ -26,7 +27,7 @@ def parse_shares(split: str | Sequence[float]) -> list[float]:
 
 
 def assign_sections(
-    items: Sequence[Item], given: Sequence[str | None], shares: Sequence[float], *, seed: int
+    items: Sequence[Item], given: Sequence[str | None], shares: Sequence[float], *, seed: int, task: Task = DEFAULT_TASK
 ) -> dict[str, list[Item]]:
     """Split the usable, labelled items. `given` holds the section that the table names for each, if any."""
     sections: dict[str, list[Item]] = {name: [] for name in SECTIONS}
@@ -45,10 +46,10 @@ def assign_sections(
 
     for name, share in zip(SPLIT_SECTIONS, shares, strict=True):
         present = {item["label"] for item in sections[name]}
-        missing = [word for label, word in enumerate(CLASS_NAMES) if label not in present]
+        missing = [word for label, word in enumerate(task.classes) if label not in present]
         if usable and share and missing:
             logger.warning(
-                "The %s section has no %s breast, and needs both classes. Label more patients, or change the split.",
+                "The %s section has no %s breast, and needs every class. Label more patients, or change the split.",
                 name,
                 " and no ".join(missing),
             )

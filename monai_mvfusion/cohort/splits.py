@@ -41,7 +41,7 @@ def patient_groups(items: Sequence[Item]) -> list[int]:
 def split_items(items: Sequence[Item], shares: Sequence[float], *, seed: int) -> list[list[Item]]:
     """Deal labelled items into parts of about `shares`, class by class. Each part keeps the order of `items`.
 
-    Every part with a share gets both classes whenever the data allows, and the earlier parts are served first.
+    Every part with a share gets two or more classes whenever the data allows, and the earlier parts are served first.
     The result depends on the patients, labels and seed, not on file names or order.
     """
     if not shares or min(shares) < 0 or not 0 < sum(shares) < float("inf"):
@@ -69,7 +69,7 @@ def split_items(items: Sequence[Item], shares: Sequence[float], *, seed: int) ->
         )
 
     # Large groups go first, so that the small ones can even out the parts.
-    for group in sorted(order, key=lambda group: (-labels[group].total(), labels[group][1])):
+    for group in sorted(order, key=lambda group: (-labels[group].total(), sum(labels[group].elements()))):
         if group not in part_of:
             part_of[group] = min((crowding(group, part), part) for part in open_parts)[1]
             filled[part_of[group]].update(labels[group])
@@ -101,13 +101,13 @@ def identities(item: Item, root: str = "") -> Iterator[tuple[str, str]]:
 
 
 def _one_of_each_class(order: list[int], labels: dict[int, Counter[int]], parts: list[int]) -> dict[int, int]:
-    """Start each part with a benign and a suspicious group, or with one group that has both."""
-    benign, suspicious, both = (
-        deque(group for group in order if set(labels[group]) == classes) for classes in ({0}, {1}, {0, 1})
-    )
+    """Start each part with a group of each class, or with one group that has several."""
+    classes = sorted({label for counts in labels.values() for label in counts})
+    pure = [deque(group for group in order if set(labels[group]) == {label}) for label in classes]
+    mixed = deque(group for group in order if len(labels[group]) > 1)
     part_of = {}
     for part in parts:
-        for queue in (benign, suspicious) if benign and suspicious else (both or benign or suspicious,):
-            if queue:
-                part_of[queue.popleft()] = part
+        left = [queue for queue in pure if queue]
+        for queue in [mixed] if mixed and len(left) < 2 else left:
+            part_of[queue.popleft()] = part
     return part_of

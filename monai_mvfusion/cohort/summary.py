@@ -30,14 +30,14 @@ def summarise(datalist: DataList) -> str:
     if datalist.unmatched_rows:
         lines += ["", f"Table rows that match no image: {len(datalist.unmatched_rows)}"]
 
-    columns = ("patients", "breasts", "benign", "suspicious", "one view", "unusable")
-    lines += ["", " " * 10 + "".join(f"{column:>12}" for column in columns)]
+    columns = ("patients", "breasts", *datalist.task.classes, "one view", "unusable")
+    lines += ["", " " * 10 + "".join(f" {column:>11}" for column in columns)]
     for name, section in (*((name, datalist.sections[name]) for name in SECTIONS), ("all", items)):
-        labels = Counter(item.get("label") for item in section)
+        labels = datalist.task.count(item.get("label") for item in section).values()
         single = sum("status" not in item and not all(item[view] for view in VIEWS) for item in section)
         unusable = sum("status" in item for item in section)
-        counts = (len({item["patient"] for item in section}), len(section), labels[0], labels[1], single, unusable)
-        lines.append(f"{name:<10}" + "".join(f"{count:>12}" for count in counts))
+        counts = (len({item["patient"] for item in section}), len(section), *labels, single, unusable)
+        lines.append(f"{name:<10}" + "".join(f" {n:>{max(len(c), 11)}}" for n, c in zip(counts, columns, strict=True)))
     return "\n".join(lines).lstrip("\n")
 
 

@@ -1,4 +1,4 @@
-"""Turn a network's margins into probabilities, and probabilities into decisions. Fit both on validation data only."""
+"""Turn a network's logits `[breasts, classes]` into probabilities. Fit this on validation data only."""
 
 import logging
 from dataclasses import dataclass
@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 from scipy.optimize import minimize
-from scipy.special import expit
+from scipy.special import expit, log_softmax, logit, softmax
 
 from monai_mvfusion.errors import InputError
 
@@ -21,99 +21,111 @@ _MIN_GAIN = 0.1
 _MAX_SLOPE = 10.0
 # float32 rounds a probability to 1 beyond a logit of about 17, which would tie the most confident breasts.
 _MAX_LOGIT_REACH = 12.0
+# Classes are ordered, so a label is this much less likely to be wrong by each further step.
+_STEP_DOUBT = 0.1
 
 
 @dataclass(frozen=True)
 class Calibration:
-    """probability = sigmoid(slope * margin + intercept), where a margin is logit[1] - logit[0]."""
+    """probabilities = softmax(slope * logits + intercepts), where the first class has the intercept 0.
+
+    With two classes that is sigmoid(slope * margin + intercept), where a margin is logit[1] - logit[0].
+
+    Attributes:
+        intercept: one for each class after the first. A single number serves them all.
+    """
 
     slope: float = 1.0
-    intercept: float = 0.0
+    intercept: float | tuple[float, ...] = 0.0
 
     def __post_init__(self) -> None:
-        if not (0 < self.slope < np.inf and np.isfinite(self.intercept)):
+        if not (0 < self.slope < np.inf and np.isfinite(self.intercept).all()):
             raise InputError(f"A calibration needs a positive slope and a finite intercept, not {self}.")
 
-    def probabilities(self, margins: ArrayLike) -> np.ndarray:
-        return expit(self.slope * np.asarray(margins, dtype=np.float64) + self.intercept)
+    def probabilities(self, logits: ArrayLike) -> np.ndarray:
+        """The probability of each class, `[breasts, classes]`."""
+        scaled = self.slope * np.asarray(logits, dtype=np.float64)
+        scaled[..., 1:] += self.intercept
+        return softmax(scaled, axis=-1)
 
     def fold(self, weight: Any, bias: Any) -> tuple[Any, Any]:
-        """New parameters (tensors or arrays) for a two-class linear layer whose softmax is then calibrated."""
-        if len(bias) != 2:
-            raise InputError(f"Calibration needs a classifier with 2 classes, not {len(bias)}.")
+        """New parameters (tensors or arrays) for a linear layer whose softmax is then calibrated."""
         folded_bias = bias * self.slope
-        folded_bias[1] += self.intercept
+        for label, intercept in enumerate(np.broadcast_to(self.intercept, len(bias) - 1).tolist(), start=1):
+            folded_bias[label] += intercept
         return weight * self.slope, folded_bias
 
+    def then(self, later: "Calibration") -> "Calibration":
+        """One calibration that does what this one and then `later` do."""
+        return _calibration(later.slope * self.slope, later.slope * np.asarray(self.intercept) + later.intercept)
 
-def fit_calibration(margins: ArrayLike, labels: ArrayLike) -> Calibration:
-    """Platt scaling with a positive, bounded slope.
 
-    The intercept is free, so the probabilities follow the share of suspicious breasts in `labels` and not the
-    balanced classes of training.
+def fit_calibration(logits: ArrayLike, labels: ArrayLike) -> Calibration:
+    """Platt scaling for any number of classes: one positive, bounded slope, and an intercept for each class.
+
+    The intercepts are free, so the probabilities follow the share of each class in `labels` and not the balanced
+    classes of training.
     """
-    scores, suspicious = _checked(margins, labels)
-    positives, negatives = suspicious.sum(), (~suspicious).sum()
-    if not (positives and negatives):
-        logger.warning("The validation breasts are not of both classes, so the scores stay uncalibrated.")
+    scores, classes = checked_scores(logits, labels)
+    sizes = np.bincount(classes, minlength=scores.shape[1])
+    if np.count_nonzero(sizes) < 2:
+        logger.warning("The validation breasts are all of one class, so the scores stay uncalibrated.")
         return Calibration()
 
-    # Platt's softened targets give a separable set a finite optimum.
-    targets = np.where(suspicious, (positives + 1) / (positives + 2), 1 / (negatives + 2))
-    centre, spread = scores.mean(), np.hypot(scores.std(), _SPREAD_FLOOR)
-    standard = (scores - centre) / spread
+    targets = _softened_targets(sizes)[classes]
+    centre = (scores - scores[:, :1]).mean(axis=0)
+    centred = scores - scores[:, :1] - centre
+    spread = np.hypot(np.diff(centred).std(), _SPREAD_FLOOR)
+    standard = centred / spread
 
     def loss_and_gradient(parameters: np.ndarray) -> tuple[float, np.ndarray]:
-        gain, offset = parameters
-        logits = gain * standard + offset
-        residuals = expit(logits) - targets
+        gain, offsets = parameters[0], np.append(0, parameters[1:])
+        log_probabilities = log_softmax(gain * standard + offsets, axis=1)
+        residuals = np.exp(log_probabilities) - targets
         pull = (gain - _PRIOR_GAIN) / _PRIOR_WIDTH
-        loss = np.sum(np.logaddexp(0, logits) - targets * logits) + pull**2 / 2
-        return loss, np.array([residuals @ standard + pull / _PRIOR_WIDTH, residuals.sum()])
+        loss = pull**2 / 2 - np.sum(targets * log_probabilities)
+        return loss, np.append(np.sum(residuals * standard) + pull / _PRIOR_WIDTH, residuals[:, 1:].sum(axis=0))
 
-    max_gain = min(_MAX_SLOPE * spread, _MAX_LOGIT_REACH / max(np.abs(standard).max(), 1e-12))
-    bounds = [(min(_MIN_GAIN, max_gain), max_gain), (None, None)]
-    start = [min(_PRIOR_GAIN, max_gain), np.log(positives / negatives)]
-    gain, offset = minimize(loss_and_gradient, start, jac=True, bounds=bounds, method="L-BFGS-B").x
-    return Calibration(float(gain / spread), float(offset - gain * centre / spread))
-
-
-def choose_threshold(probabilities: ArrayLike, labels: ArrayLike, *, sensitivity: float | None = None) -> float:
-    """The threshold with the best macro F1, or the most specific one that reaches `sensitivity`.
-
-    A breast is suspicious when probability >= threshold. The threshold lies midway between two observed scores, so
-    rounding on another machine does not change a decision.
-    """
-    if sensitivity is not None and not 0 < sensitivity <= 1:
-        raise InputError(f"sensitivity must be above 0 and at most 1, such as 0.9, not {sensitivity!r}.")
-    scores, suspicious = _checked(probabilities, labels)
-    positives, negatives = np.sort(scores[suspicious]), np.sort(scores[~suspicious])
-    if sensitivity is not None and not len(positives):
-        raise InputError("A threshold for a target sensitivity needs suspicious breasts in the validation data.")
-    if sensitivity is None and not (len(positives) and len(negatives)):
-        logger.warning("The validation breasts are not of both classes, so the threshold stays at 0.5.")
-        return 0.5
-
-    edges = np.concatenate([[0.0], np.unique(scores)])
-    cuts = (edges[:-1] + edges[1:]) / 2
-    missed, cleared = np.searchsorted(positives, cuts), np.searchsorted(negatives, cuts)
-    found, false_alarms = len(positives) - missed, len(negatives) - cleared
-    if sensitivity is not None:
-        return float(cuts[np.lexsort((found, cleared, found / len(positives) >= sensitivity))[-1]])
-
-    errors = missed + false_alarms
-    macro_f1 = found / (2 * found + errors) + cleared / (2 * cleared + errors)
-    # The first cut calls every breast suspicious, so it is the last resort. Of equals, the widest gap is safest.
-    splits_the_scores = np.arange(len(cuts)) > 0
-    return float(cuts[np.lexsort((np.diff(edges), macro_f1.round(12), splits_the_scores))[-1]])
+    max_gain = min(_MAX_SLOPE * spread, _MAX_LOGIT_REACH / max(np.abs(np.diff(standard)).max(), 1e-12))
+    bounds = [(min(_MIN_GAIN, max_gain), max_gain), *[(None, None)] * (len(sizes) - 1)]
+    start = [min(_PRIOR_GAIN, max_gain), *np.log(np.maximum(sizes[1:], 1) / max(sizes[0], 1))]
+    gain, *offsets = minimize(loss_and_gradient, start, jac=True, bounds=bounds, method="L-BFGS-B").x
+    return _calibration(gain / spread, np.array(offsets) - gain * centre[1:] / spread)
 
 
-def _checked(values: ArrayLike, labels: ArrayLike) -> tuple[np.ndarray, np.ndarray]:
+def restate(probability: float, *, fitted: float, wanted: float) -> float:
+    """Bayes' rule: a probability that holds where a share `fitted` of breasts is positive, for the share `wanted`."""
+    return float(expit(logit(probability) + logit(wanted) - logit(fitted)))
+
+
+def logits_of(probabilities: ArrayLike) -> np.ndarray:
+    """Logits whose softmax is `probabilities`, `[breasts, classes]`, short of what float32 rounds to 0 or 1."""
+    return np.log(np.clip(np.asarray(probabilities, dtype=np.float64), 1e-7, 1 - 1e-7))
+
+
+def checked_scores(values: ArrayLike, labels: ArrayLike) -> tuple[np.ndarray, np.ndarray]:
+    """Finite logits or probabilities `[breasts, classes]`, and a label for each breast."""
     scores, classes = np.asarray(values, dtype=np.float64), np.asarray(labels)
-    if scores.ndim != 1 or scores.shape != classes.shape:
-        raise InputError(f"Expected one label for each score, but their shapes are {classes.shape} and {scores.shape}.")
+    if scores.ndim != 2 or scores.shape[:1] != classes.shape:
+        raise InputError(
+            f"Expected one label for each row of [breasts, classes] scores, but the shapes are {classes.shape} and "
+            f"{scores.shape}."
+        )
     if not np.isfinite(scores).all():
         raise InputError("Some validation scores are not finite: the model has diverged. Lower the learning rate.")
-    if not np.isin(classes, (0, 1)).all():
-        raise InputError(f"Labels must be 0 or 1, not {np.unique(classes).tolist()}.")
-    return scores, classes == 1
+    if not np.isin(classes, range(scores.shape[1])).all():
+        raise InputError(f"Labels must be from 0 to {scores.shape[1] - 1}, not {np.unique(classes).tolist()}.")
+    return scores, classes.astype(np.intp)
+
+
+def _softened_targets(sizes: np.ndarray) -> np.ndarray:
+    """Platt's targets, a row for each class. They give a separable set, or a missing class, a finite optimum."""
+    labels, doubt = np.arange(len(sizes)), 1 / (sizes[:, None] + 2)
+    own = np.eye(len(sizes))
+    others = _STEP_DOUBT ** np.abs(labels - labels[:, None]) - own
+    return (1 - doubt) * own + doubt * others / others.sum(axis=1, keepdims=True)
+
+
+def _calibration(slope: float, intercepts: np.ndarray) -> Calibration:
+    values = np.ravel(intercepts).tolist()
+    return Calibration(float(slope), tuple(values) if values[1:] else values[0])

@@ -1,13 +1,12 @@
 """bf16 at float32's answers: measure how far it moves a model's margins, and score again where that could matter."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 
 import torch
 
 from monai_mvfusion.networks import MultiViewFusionNet
 from monai_mvfusion.networks.folded import fold
-from monai_mvfusion.training.metrics import margins_of
 
 TOLERANCE = 0.01
 SAMPLE = 32
@@ -24,25 +23,37 @@ class Guarded:
     fast: Runner
     exact: Runner
     margin_error: float
-    threshold: float
+    thresholds: Sequence[float]
 
     def __call__(self, image: torch.Tensor) -> torch.Tensor:
         logits = self.fast(image)
-        doubtful = is_doubtful(margins_of(logits), self.margin_error, self.threshold)
+        doubtful = is_doubtful(logits, self.margin_error, self.thresholds)
         if doubtful.any():
             logits[doubtful] = self.exact(image[doubtful])
         return logits
 
 
-def is_doubtful(margins: torch.Tensor, margin_error: float, threshold: float) -> torch.Tensor:
-    low, middle, high = ((margins + side * HEADROOM * margin_error).sigmoid() for side in (-1, 0, 1))
-    is_close = torch.maximum(high - middle, middle - low) <= TOLERANCE
-    return ~(is_close & ((low >= threshold) == (high >= threshold)))
+def is_doubtful(logits: torch.Tensor, margin_error: float, thresholds: Sequence[float]) -> torch.Tensor:
+    """If no difference of two logits moves by more than some amount, neither do the log-odds of any set of classes."""
+
+    def bounds(probabilities: torch.Tensor) -> list[torch.Tensor]:
+        return [(probabilities.clamp(0, 1).logit() + side * HEADROOM * margin_error).sigmoid() for side in (-1, 1)]
+
+    probabilities = logits.double().softmax(dim=1)
+    low, high = bounds(probabilities)
+    is_close = (torch.maximum(high - probabilities, probabilities - low) <= TOLERANCE).all(dim=1)
+    # The grade is the sum, over each class but the first, of the probability of that class or a higher one.
+    lowest, highest = (tails.sum(dim=1, keepdim=True) for tails in bounds(1 - probabilities.cumsum(dim=1)[:, :-1]))
+    cuts = probabilities.new_tensor(thresholds)
+    return ~(is_close & ((lowest >= cuts) == (highest >= cuts)).all(dim=1))
 
 
-def measure_bf16_error(network: MultiViewFusionNet, images: Iterable[torch.Tensor], threshold: float) -> float | None:
-    """The largest change of a margin over `images`. None if so many would be scored twice that float32 is faster."""
+def measure_bf16_error(
+    network: MultiViewFusionNet, images: Iterable[torch.Tensor], thresholds: Sequence[float]
+) -> float | None:
+    """The largest change of a difference of logits. None if so many would be scored twice that float32 is faster."""
     runners = fold(network, torch.float32), fold(network, torch.bfloat16)
-    exact, fast = torch.cat([torch.stack([margins_of(run(image[None])) for run in runners]) for image in images], dim=1)
-    error = (fast - exact).abs().max().item()
-    return error if is_doubtful(exact, error, threshold).float().mean() < 0.5 else None
+    exact, fast = torch.cat([torch.stack([run(image[None]) for run in runners]) for image in images], dim=1)
+    change = fast - exact
+    error = (change.amax(dim=1) - change.amin(dim=1)).max().item()
+    return error if is_doubtful(exact, error, thresholds).float().mean() < 0.5 else None

@@ -11,6 +11,7 @@ from monai_mvfusion.cohort.datalist import VIEWS, Item
 from monai_mvfusion.cohort.fallback import fall_back
 from monai_mvfusion.runs.settings import DEMO_NOTE, Settings
 from monai_mvfusion.runs.training_data import require_files, why_unscorable
+from monai_mvfusion.task import SCORE_KEYS
 from monai_mvfusion.training import distributed
 
 Score = dict[str, Any]
@@ -23,7 +24,7 @@ def score_items(
     *,
     on_score: Callable[[int, Score], None] = lambda index, score: None,
 ) -> list[Score]:
-    """A `probability`, `prediction` and `status` for each item. Under torchrun each process scores a share.
+    """A `status` and what `Task.score` gives, for each item. Under torchrun each process scores a share.
 
     `on_score` is called with each place in `items` that this process has scored, as the work goes on. Where a chosen
     image is unusable and one of the item's `spares` takes its place, the score also has the new `CC` and `MLO`.
@@ -33,15 +34,15 @@ def score_items(
     places = [index for index, why in enumerate(reasons) if not why]
 
     def record() -> None:
-        batch, probabilities = evaluator.state.batch, evaluator.state.output["pred"][:, 1].tolist()
-        for position, error, probability in zip(batch["index"], batch["errors"], probabilities, strict=True):
+        batch, outputs = evaluator.state.batch, evaluator.state.output["pred"].tolist()
+        for position, error, probabilities in zip(batch["index"], batch["errors"], outputs, strict=True):
             index = places[position]
             views = [view for view in VIEWS if items[index].get(view)]
             if error:
                 view = next((view for view in views if Path(items[index][view]) == Path(error.path)), "image")
                 scores[index] = _score(settings, None, f"not scored: {view}: {error.reason}")
             else:
-                scores[index] = _score(settings, probability, "ok" if views[1:] else f"single view: {views[0]} only")
+                scores[index] = _score(settings, probabilities, "ok" if views[1:] else f"single view: {views[0]} only")
             on_score(index, scores[index])
 
     loader: Any = evaluator.data_loader
@@ -80,11 +81,13 @@ def score_each_view(evaluator: SupervisedEvaluator, settings: Settings, items: l
     for view, other in (VIEWS, VIEWS[::-1]):
         alone = score_items(evaluator, settings, [row | {other: None, "status": None} for row in pairs])
         for row, score in zip(pairs, alone, strict=True):
-            row[f"probability_{view}"], row[f"prediction_{view}"] = score["probability"], score["prediction"]
+            row |= {f"{key}_{view}": score[key] for key in SCORE_KEYS if key in score}
     return rows
 
 
-def _score(settings: Settings, probability: float | None, status: str) -> Score:
-    prediction = None if probability is None else int(probability >= settings.threshold)
+def _score(settings: Settings, probabilities: list[float] | None, status: str) -> Score:
+    score = {"probability": None, "prediction": None}
+    if probabilities:
+        score = settings.task.score(probabilities, settings.thresholds)
     note = {"note": DEMO_NOTE} if settings.demo else {}
-    return {"probability": probability, "prediction": prediction, "status": status} | note
+    return score | {"status": status} | note

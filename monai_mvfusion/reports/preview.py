@@ -10,7 +10,7 @@ import matplotlib
 import numpy as np
 from PIL import Image, ImageDraw, ImageFont
 
-from monai_mvfusion.cohort.datalist import CLASS_NAMES, SECTIONS, VIEWS, DataList, Item
+from monai_mvfusion.cohort.datalist import SECTIONS, VIEWS, DataList, Item
 from monai_mvfusion.errors import ImageError, InputError
 from monai_mvfusion.files import atomic_path
 from monai_mvfusion.imaging import DEFAULT_IMAGE_SIZE, ViewCache, check_image_size
@@ -22,12 +22,11 @@ COLUMNS, ROWS = 6, 3
 VIEW_SIDE = 288
 LINE, CAPTION_LINES, GAP = 16, 6, 8
 PAPER, INK, ALERT = (40, 40, 44), (235, 235, 235), (255, 176, 60)
-LABEL_NAMES = {0: CLASS_NAMES[0], 1: CLASS_NAMES[1], None: "no label"}
 _SHEET_NAME = re.compile(r"preview-\d{4,}\.png")
 
 
 class _Tile(NamedTuple):
-    section: str
+    standing: str  # its label and section
     item: Item
     views: list[np.ndarray | None]
     doubts: list[str]
@@ -47,7 +46,8 @@ def write_preview(
     def load(breast: tuple[str, Item]) -> _Tile:
         section, item = breast
         section = "set aside" if section == "unlabelled" and "label" in item else section
-        tile = _Tile(section, item, [], [*filter(None, [item.get("status")]), *item.get("flags", [])])
+        label = datalist.task.classes[item["label"]] if "label" in item else "no label"
+        tile = _Tile(f"{label}, {section}", item, [], [*filter(None, [item.get("status")]), *item.get("flags", [])])
         for view in VIEWS:
             tile.views.append(None)
             if not item[view]:
@@ -92,14 +92,14 @@ def _draw_sheet(
     sheet = Image.new("RGB", (columns * (tile_width + GAP) + GAP, rows * (tile_height + GAP) + LINE + 2 * GAP), PAPER)
     draw = ImageDraw.Draw(sheet)
     draw.text((GAP, GAP), title, INK, font)
-    for place, (section, item, views, doubts) in enumerate(tiles):
+    for place, (standing, item, views, doubts) in enumerate(tiles):
         left = GAP + place % COLUMNS * (tile_width + GAP)
         top = LINE + 2 * GAP + place // COLUMNS * (tile_height + GAP)
         for index, (name, view) in enumerate(zip(VIEWS, views, strict=True)):
             start = left + index * (width + 2)
             sheet.paste(Image.new("L", (width, height)) if view is None else Image.fromarray(view), (start, top))
             draw.text((start + width - 3, top + 3), name, ALERT if view is None else INK, font, anchor="ra")
-        facts = f"{item['laterality']}, {LABEL_NAMES[item.get('label')]}, {section}"
+        facts = f"{item['laterality']}, {standing}"
         lines = [(_wrap(text, font, tile_width, 1)[0], INK) for text in (item["patient"], facts)]
         lines += [(line, ALERT) for line in _wrap("; ".join(doubts), font, tile_width, CAPTION_LINES - len(lines))]
         for row, (line, colour) in enumerate(lines):

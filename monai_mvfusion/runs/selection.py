@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from monai_mvfusion.evaluation.calibration import Calibration
+from monai_mvfusion.evaluation.decisions import Fit
 from monai_mvfusion.files import write_text
 from monai_mvfusion.runs.folder import RunFolder
 from monai_mvfusion.runs.settings import Settings
@@ -14,16 +14,17 @@ def is_best_so_far(row: dict[str, Any], kept: Settings | None) -> bool:
     return not outcome or (row["val_auc"], -row["val_loss"]) > (outcome.validation_auc, -outcome.validation_loss)
 
 
-def with_epoch(settings: Settings, row: dict[str, Any], calibration: Calibration, threshold: float) -> Settings:
+def with_epoch(settings: Settings, row: dict[str, Any], fit: Fit) -> Settings:
     outcome = {
         "finished": False,
         "best_epoch": row["epoch"],
         "validation_auc": row["val_auc"],
         "validation_loss": row["val_loss"],
-        "calibration_slope": calibration.slope,
-        "calibration_intercept": calibration.intercept,
+        "calibration_slope": fit.calibration.slope,
+        "calibration_intercept": fit.calibration.intercept,
+        "prevalence": fit.prevalence,
     }
-    return settings.changed(threshold=threshold, outcome=outcome)
+    return settings.changed(outcome=outcome).with_thresholds(fit.thresholds)
 
 
 def mark_finished(folder: RunFolder, kept: Settings, *, bf16_margin_error: float | None = None) -> Settings:

@@ -1,6 +1,6 @@
 """models/settings.json: all that is needed to use a model's weights, as plain, validated data with no path or ID."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from importlib.metadata import version
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
@@ -9,16 +9,17 @@ import torch
 from pydantic import AfterValidator, Field
 
 from monai_mvfusion import __version__
-from monai_mvfusion.cohort.datalist import CLASS_NAMES, VIEWS, Item
-from monai_mvfusion.errors import InputError
+from monai_mvfusion.cohort.datalist import VIEWS, Item
+from monai_mvfusion.errors import InputError, flag
 from monai_mvfusion.files import read_json
 from monai_mvfusion.imaging import PREPROCESSING_VERSION
 from monai_mvfusion.networks import AGGREGATIONS, FUSION_POINTS, POOLINGS, SKIPS
 from monai_mvfusion.networks.backbones import plain_name
+from monai_mvfusion.task import DEFAULT_TASK, Task
 from monai_mvfusion.transforms import LoadViewPaird
 from monai_mvfusion.validation import Count, Number, Part, checked, one_of
 
-FORMAT = 1
+FORMAT = 2
 DEMO_NOTE = "DEMONSTRATION: trained on phantoms, meaningless for patients"
 
 
@@ -32,7 +33,7 @@ class Network(Part):
     aggregation: Annotated[str, one_of(*AGGREGATIONS)]
     skip: Annotated[str, one_of(*SKIPS)]
     examined_view: Annotated[str, one_of(*VIEWS)]
-    num_classes: Literal[2]
+    num_classes: Count
     pooling: Annotated[str, one_of(*POOLINGS)]
     dropout: Annotated[Number, Field(ge=0, lt=1)]
     skip_gain: Annotated[Number, Field(gt=0)]
@@ -64,6 +65,7 @@ class Recipe(Part):
     view_dropout: Annotated[Number, Field(ge=0, le=1)]
     average_weights: bool
     sensitivity: Annotated[Number, Field(gt=0, le=1)] | None
+    specificity: Annotated[Number, Field(gt=0, le=1)] | None = None
     first_weights: Word = "imagenet"  # or "random", or the hash of a file
 
     @property
@@ -80,7 +82,8 @@ class Outcome(Part):
     validation_auc: Number
     validation_loss: Number
     calibration_slope: Number
-    calibration_intercept: Number
+    calibration_intercept: Number | tuple[Number, ...]
+    prevalence: Annotated[Number, Field(gt=0, lt=1)] | None = None  # the positive share that probabilities follow
     bf16_margin_error: Annotated[Number, Field(ge=0)] | None = None  # without it, scoring stays in float32
     recalibrated_on: Count | None = None  # breasts, after `mvfusion calibrate`
 
@@ -90,16 +93,31 @@ def installed_versions() -> dict[str, str]:
 
 
 class Settings(Part):
-    format: Literal[1] = 1
+    format: Literal[1, 2] = 2
     network: Network
     preprocessing: Preprocessing
     recipe: Recipe
-    class_names: tuple[Word, Word] = CLASS_NAMES
-    threshold: Annotated[Number, Field(ge=0, le=1)] = 0.5
+    class_names: tuple[str, ...] = DEFAULT_TASK.classes
+    # With more than two classes, one between each class and the next: see `Task.score`.
+    threshold: Annotated[Number, Field(ge=0, le=1)] | tuple[Number, ...] = 0.5
     demo: bool = False
     edited: bool = False  # the training's configs were not the package's, so `recipe` is not the whole of it
     outcome: Outcome | None = None
     versions: dict[Word, Word] = Field(default_factory=installed_versions)
+
+    @property
+    def task(self) -> Task:
+        return Task(self.class_names)
+
+    @property
+    def thresholds(self) -> tuple[float, ...]:
+        return self.threshold if isinstance(self.threshold, tuple) else (self.threshold,)
+
+    @property
+    def threshold_text(self) -> str:
+        """As in "threshold 0.412", for a message."""
+        numbers = ", ".join(f"{threshold:.3f}" for threshold in self.thresholds)
+        return f"threshold {numbers}" if self.task.binary else f"thresholds {numbers}"
 
     @classmethod
     def from_ids(cls, **parts: Any) -> Self:
@@ -107,7 +125,9 @@ class Settings(Part):
         settings = checked(cls, parts)
         if 0 < settings.recipe.focal_gamma < 1:
             raise InputError("--focal-gamma must be 0, or 1 and above: in between, the gradient is not finite.")
-        return settings
+        if settings.network.num_classes != len(settings.class_names):
+            raise InputError("--num-classes follows the data list. Name the classes with: mvfusion index --classes")
+        return settings.for_task(settings.task)
 
     @classmethod
     def read(cls, path: Path) -> Self:
@@ -117,19 +137,39 @@ class Settings(Part):
         settings = checked(cls, data, where=f"{path}: ")
         if settings.preprocessing.version > PREPROCESSING_VERSION:
             raise InputError(f"{path} needs the preprocessing of a later monai-mvfusion. Upgrade the package.")
+        if not len(settings.task.classes) == settings.network.num_classes == len(settings.thresholds) + 1:
+            raise InputError(f"{path}: class_names, num_classes and threshold do not fit each other.")
         return settings
 
+    def for_task(self, task: Task) -> Self:
+        """A copy for a data list's classes, if the recipe makes sense for them."""
+        recipe = self.recipe
+        if recipe.sensitivity and recipe.specificity:
+            raise InputError("One threshold cannot serve both --sensitivity and --specificity. Give one of them.")
+        for name in ("sensitivity", "specificity", "focal_alpha"):
+            if getattr(recipe, name) and not task.binary:
+                raise InputError(f"{flag(name)} needs two classes, and this task has {task}.")
+        if task == self.task:
+            return self
+        sized = self.changed(class_names=task.classes, network={"num_classes": len(task.classes)})
+        return sized.with_thresholds([label - 0.5 for label in task.labels[1:]])
+
+    def with_thresholds(self, thresholds: Sequence[float]) -> Self:
+        return self.changed(threshold=thresholds[0] if self.task.binary else tuple(thresholds))
+
     def changed(self, **parts: Any) -> Self:
-        """A copy in which a dict changes some fields of a part, and any other value replaces it."""
+        """A copy in which a dict changes some fields of a part, and any other value replaces it. In today's format."""
         data = self.model_dump()
         merged = {key: (data[key] or {}) | new if isinstance(new, dict) else new for key, new in parts.items()}
-        return checked(type(self), data | merged)
+        return checked(type(self), data | merged | {"format": FORMAT})
 
     def choices(self) -> dict[str, Any]:
         """What the user chose, by config ID."""
         return self.network.model_dump() | self.preprocessing.model_dump() | self.recipe.model_dump()
 
     def differences(self, wanted: "Settings") -> Iterator[str]:
+        if self.task != wanted.task:
+            yield f"the classes were {self.task} and are now {wanted.task}"
         stored = self.choices()
         for name, value in wanted.choices().items():
             if stored[name] != value:

@@ -38,11 +38,11 @@ class TrainingData:
         chosen = []
         for section in ("training", "validation"):
             items = [item for item in datalist.resolved(section) if not why_unscorable(item, single_views=single_views)]
-            suspicious = sum(item["label"] for item in items)
-            if not 0 < suspicious < len(items):
+            labels = [item["label"] for item in items]
+            if len(set(labels)) < 2:
                 raise InputError(
-                    f"The {section} section needs usable breasts of both classes, and has {len(items) - suspicious} "
-                    f"benign and {suspicious} suspicious. Label more, or change --split in `mvfusion index`."
+                    f"The {section} section needs usable breasts of {datalist.task.two_classes}, and has "
+                    f"{datalist.task.describe(labels)}. Label more, or change --split in `mvfusion index`."
                 )
             if len(items) < distributed.world_size():
                 raise InputError(f"The {section} section has fewer breasts than there are processes.")

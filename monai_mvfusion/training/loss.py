@@ -5,10 +5,10 @@ from monai import losses
 
 
 class ClassFocalLoss(torch.nn.Module):
-    """The mean of -alpha_t (1 - p_t)^gamma log p_t over a batch of logits `[B, 2]` and class indices `[B]`.
+    """The mean of -alpha_t (1 - p_t)^gamma log p_t over a batch of logits `[B, classes]` and class indices `[B]`.
 
     Args:
-        alpha: the weight of class 1, with 1 - alpha for class 0. None weighs both by 1.
+        alpha: the weight of class 1, with 1 - alpha for class 0. None weighs every class by 1.
     """
 
     def __init__(self, *, gamma: float = 2.0, alpha: float | None = None) -> None:

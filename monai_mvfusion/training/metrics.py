@@ -1,6 +1,7 @@
 """Validation metrics over the whole set, gathered from all processes."""
 
 from collections.abc import Callable
+from statistics import fmean
 from typing import Any
 
 import torch
@@ -34,7 +35,7 @@ class ValidationScores(Metric):
         return self._gathered
 
     def roc_auc(self) -> Metric:
-        return self._derive(lambda logits, labels: roc_auc_score(labels, margins_of(logits)))
+        return self._derive(one_against_rest_auc)
 
     def macro_f1(self) -> Metric:
         return self._derive(lambda logits, labels: f1_score(labels, logits.argmax(dim=1), average="macro"))
@@ -46,8 +47,16 @@ class ValidationScores(Metric):
         return MetricsLambda(lambda scores: float(function(*scores)), self)
 
 
+def one_against_rest_auc(logits: torch.Tensor, labels: torch.Tensor) -> float:
+    """The ROC AUC; with more than two classes, the mean of each one's against the rest."""
+    if logits.shape[1] == 2:
+        return roc_auc_score(labels, margins_of(logits))
+    probabilities = logits.double().softmax(dim=1)
+    return fmean(roc_auc_score(labels == label, probabilities[:, label]) for label in labels.unique())
+
+
 def margins_of(logits: torch.Tensor) -> torch.Tensor:
-    """The log-odds of the suspicious class."""
+    """The log-odds of the second of two classes."""
     return logits[:, 1] - logits[:, 0]
 
 

@@ -10,7 +10,7 @@ from torch.optim.lr_scheduler import LRScheduler
 from torch.utils.tensorboard import SummaryWriter
 
 from monai_mvfusion.configs import copy_bundle
-from monai_mvfusion.evaluation.calibration import choose_threshold, fit_calibration
+from monai_mvfusion.evaluation.decisions import fit_decisions
 from monai_mvfusion.files import write_json
 from monai_mvfusion.inference import precision
 from monai_mvfusion.runs.folder import mark_private
@@ -18,7 +18,6 @@ from monai_mvfusion.runs.model import Model, cautions, save_model, save_tensors
 from monai_mvfusion.runs.selection import is_best_so_far, mark_finished, with_epoch
 from monai_mvfusion.runs.settings import Settings
 from monai_mvfusion.training import Hardware, ValidationScores, distributed
-from monai_mvfusion.training.metrics import margins_of
 from monai_mvfusion.workflows.job import TrainingJob
 
 logger = logging.getLogger(__name__)
@@ -132,12 +131,10 @@ class Checkpoints:
 
     def _keep_as_best(self, row: dict[str, Any]) -> None:
         logits, labels = self.scores.compute()
-        margins = margins_of(logits).numpy()
-        calibration, settings = fit_calibration(margins, labels), self.job.settings
-        probabilities = calibration.probabilities(margins)
-        threshold = choose_threshold(probabilities, labels, sensitivity=settings.recipe.sensitivity)
-        self.best = with_epoch(settings, row, calibration, threshold)
-        save_model(self.job.folder, self.validator.network.state_dict(), calibration, self.best)
+        recipe = self.job.settings.recipe
+        fit = fit_decisions(logits, labels, sensitivity=recipe.sensitivity, specificity=recipe.specificity)
+        self.best = with_epoch(self.job.settings, row, fit)
+        save_model(self.job.folder, self.validator.network.state_dict(), fit.calibration, self.best)
 
     def _bf16_error(self, best: Settings) -> float | None:
         if self.hardware.dtype != torch.bfloat16:
@@ -146,14 +143,14 @@ class Checkpoints:
         sample = (job.data.validation + job.data.training)[: precision.SAMPLE]
         network = Model(job.folder, best, job.config_dir).network().to(device)
         return precision.measure_bf16_error(
-            network, (best.preprocessing.load(item).to(device) for item in sample), best.threshold
+            network, (best.preprocessing.load(item).to(device) for item in sample), best.thresholds
         )
 
     def _summarise(self, best: Settings) -> None:
         if outcome := best.outcome:
             logger.info(
                 f"Wrote {self.job.folder.weights}: epoch {outcome.best_epoch}, validation AUC "
-                f"{outcome.validation_auc:.3f}, threshold {best.threshold:.3f}."
+                f"{outcome.validation_auc:.3f}, {best.threshold_text}."
             )
         for caution in cautions(best):
             logger.info(caution)

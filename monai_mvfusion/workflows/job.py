@@ -104,13 +104,16 @@ class TrainingJob:
                 raise InputError(
                     f"Fine-tune into another folder than {self.start_from}, which holds the first weights."
                 )
-            shape = model.settings.network.model_dump(exclude={"dropout", "skip_gain"})  # any weights fit these
+            shape = model.settings.network.model_dump(exclude={"dropout", "skip_gain", "num_classes"})
             same_network = self.requested.changed(network=shape)
             if differences := list(same_network.differences(self.requested)):
                 raise InputError(f"{self.start_from} has another network: {'; '.join(differences)}.")
             if model.configs != CONFIGS:
                 logger.warning(f"Only the weights of {self.start_from} are used here, not its edited configs.")
             weights = model.network().state_dict()
+            if model.settings.task != self.data.datalist.task:
+                logger.info(f"{self.start_from} tells {model.settings.task} apart, so its last layer starts afresh.")
+                weights = {name: value for name, value in weights.items() if not name.startswith("classifier.")}
             return Parent(weights, sha256(model.folder.weights), Seen.read(model.folder.seen))
 
     @property
@@ -121,7 +124,7 @@ class TrainingJob:
 
     def with_first_weights(self, network: torch.nn.Module) -> torch.nn.Module:
         if self.parent:
-            network.load_state_dict(self.parent.weights)
+            network.load_state_dict(network.state_dict() | self.parent.weights)
         elif self.describes_stored_model:
             load_weights(network, self.folder.weights)
         return network
@@ -133,7 +136,7 @@ class TrainingJob:
             self._refuse_real_model()
             logger.info("No --datalist was given, so this trains a demonstration model on made-up phantoms.")
         datalist = self.data.datalist
-        wanted = self.requested = self.requested.changed(
+        wanted = self.requested = self.requested.for_task(datalist.task).changed(
             demo=datalist.demo, edited=wiring_edits is not None, recipe={"first_weights": self.first_weights()}
         )
         try:

@@ -72,7 +72,7 @@ class FastNetwork(nn.Module):
         error = settings.outcome.bf16_margin_error if settings.outcome else None
         if error is None or self.hardware.dtype != torch.bfloat16:
             return exact
-        return Guarded(fold(self.plain, torch.bfloat16), exact, error, settings.threshold)
+        return Guarded(fold(self.plain, torch.bfloat16), exact, error, settings.thresholds)
 
     def load(self) -> None:
         """Read the weights now."""

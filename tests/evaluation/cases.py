@@ -1,7 +1,11 @@
 """Made-up scored breasts whose true metrics are known."""
 
 import numpy as np
-from scipy.special import expit
+from scipy.special import expit, softmax
+
+
+def as_logits(margins):
+    return np.stack([np.zeros_like(margins), margins], axis=-1)
 
 
 def scored(labels, probabilities, *, patients=None, threshold=0.5, **extra):
@@ -34,3 +38,11 @@ def simulate(patients, seed, *, overconfidence=1.0):
 def cohort(patients, seed=0, *, overconfidence=1.0, **extra):
     labels, probabilities, owners = simulate(patients, seed, overconfidence=overconfidence)
     return scored(labels, probabilities, patients=owners, threshold=0.35, **extra)
+
+
+def graded(breasts, seed, separation=2.0):
+    """Labels of four ordered classes, and each breast's true probabilities."""
+    random, shares = np.random.default_rng(seed), [0.1, 0.4, 0.4, 0.1]
+    labels = random.choice(4, size=breasts, p=shares)
+    looks = separation * labels + random.normal(size=breasts)
+    return labels, softmax(np.log(shares) - (looks[:, None] - separation * np.arange(4)) ** 2 / 2, axis=1)

@@ -9,20 +9,22 @@ from monai_mvfusion.inference.streams import Streams
 from monai_mvfusion.workflows import Predictor, train
 
 
-@given(error=st.floats(0, 1), threshold=st.floats(0.01, 0.99), seed=st.integers(0, 99))
-def test_errors_within_the_headroom_change_no_decision_and_no_probability_by_a_hundredth(error, threshold, seed):
+@given(error=st.floats(0, 1), cut=st.floats(0.01, 0.99), seed=st.integers(0, 99), classes=st.sampled_from([2, 4]))
+def test_errors_within_the_headroom_change_no_decision_and_no_probability_by_a_hundredth(error, cut, seed, classes):
     torch.manual_seed(seed)
-    exact = 3 * torch.randn(500, 2, dtype=torch.float64)
-    noise = HEADROOM * error * (2 * torch.rand(500, 1) - 1) * torch.tensor([0, 1])
-    guarded = Guarded(lambda logits: logits + noise, lambda logits: logits, error, threshold)
-    got, wanted = guarded(exact).softmax(1)[:, 1], exact.softmax(1)[:, 1]
+    exact = 3 * torch.randn(500, classes, dtype=torch.float64)
+    noise = HEADROOM * error * torch.rand(500, classes).round()
+    labels = torch.arange(classes, dtype=torch.float64)
+    thresholds = labels[:-1] + cut
+    guarded = Guarded(lambda logits: logits + noise, lambda logits: logits, error, thresholds.tolist())
+    got, wanted = guarded(exact).softmax(1), exact.softmax(1)
     assert (got - wanted).abs().max() <= 0.01 + 1e-6
-    assert torch.equal(got >= threshold, wanted >= threshold)
+    assert torch.equal((got @ labels)[:, None] >= thresholds, (wanted @ labels)[:, None] >= thresholds)
 
 
 def test_a_clear_case_is_scored_once():
     clear = torch.tensor([[0.0, -5.0], [0.0, 5.0]])
-    assert torch.equal(Guarded(torch.clone, lambda image: pytest.fail("scored twice"), 0.1, 0.5)(clear), clear)
+    assert torch.equal(Guarded(torch.clone, lambda image: pytest.fail("scored twice"), 0.1, [0.5])(clear), clear)
 
 
 @pytest.mark.slow

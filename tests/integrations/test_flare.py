@@ -33,6 +33,7 @@ from monai_mvfusion.integrations.flare.site import SITE_FILE, SITE_LOG, SITE_RUN
 from monai_mvfusion.runs.folder import RunFolder
 from monai_mvfusion.runs.settings import Settings
 from monai_mvfusion.training import ClassFocalLoss
+from tests.evaluation.cases import as_logits
 
 TINY = {"image_size": [64, 32], "pretrained": False}
 
@@ -283,12 +284,13 @@ def test_summed_counts_give_nearly_what_the_pooled_scores_would():
     labels = (rng.random(2000) < 0.2).astype(int)
     margins = rng.normal(labels - 0.5, 0.7)
     parts = [MarginCounts.of(margins[part], labels[part]).counts for part in (slice(300), slice(300, None))]
-    counts, exact = MarginCounts(sum(parts)), fit_calibration(margins, labels)
+    counts, exact = MarginCounts(sum(parts)), fit_calibration(as_logits(margins), labels)
     metrics, right = counts.metrics(ClassFocalLoss()), 1 / (1 + np.exp(-margins * (2 * labels - 1)))
     assert metrics["val_auc"] == pytest.approx(roc_auc_score(labels, margins), abs=0.002)
     assert metrics["val_macro_f1"] == f1_score(labels, margins > 0, average="macro")
     assert metrics["val_loss"] == pytest.approx(np.mean(-((1 - right) ** 2) * np.log(right)), rel=0.01)
-    np.testing.assert_allclose(counts.calibration().probabilities(margins), exact.probabilities(margins), atol=0.01)
+    logits = as_logits(margins)
+    np.testing.assert_allclose(counts.fit().calibration.probabilities(logits), exact.probabilities(logits), atol=0.01)
 
 
 MARGINS = st.lists(st.floats(-3, 3) | st.floats(-40, 40), min_size=1, max_size=20)
@@ -298,6 +300,7 @@ MARGINS = st.lists(st.floats(-3, 3) | st.floats(-40, 40), min_size=1, max_size=2
 def test_the_threshold_from_counts_gives_the_breasts_the_asked_sensitivity(benign, suspicious, sensitivity):
     suspicious = np.maximum(suspicious, -15)  # the lowest bin has no lower edge
     counts = MarginCounts.of([*benign, *suspicious], [0] * len(benign) + [1] * len(suspicious))
-    calibration = counts.calibration()
-    threshold = counts.threshold(calibration, sensitivity=sensitivity)
-    assert np.mean(calibration.probabilities(suspicious) >= threshold - 1e-12) >= sensitivity
+    fit = counts.fit(sensitivity=sensitivity)
+    assert (
+        np.mean(fit.calibration.probabilities(as_logits(suspicious))[:, 1] >= fit.thresholds[0] - 1e-12) >= sensitivity
+    )

@@ -211,7 +211,7 @@ def test_validation_keeps_its_share_when_patients_come_one_at_a_time():
 def test_the_first_models_own_patients_never_validate():
     items = [breast(patient, "L", patient % 2) for patient in range(12)]
     assert patients(extend_split(items, Seen().plus(trained=items[:10]))[1]) == {"P10", "P11"}
-    with pytest.raises(InputError, match="validation needs both classes"):
+    with pytest.raises(InputError, match="validation needs two classes"):
         extend_split(items, Seen().plus(trained=items[:11]))
 
 

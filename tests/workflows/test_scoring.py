@@ -152,7 +152,7 @@ def test_an_untrained_or_damaged_bundle_says_so(run_copy, phantoms, tmp_path):
     file = run_copy / "models" / "settings.json"
     settings = json.loads(file.read_text())
     for change, message in [
-        ({"format": 2}, "Upgrade the package"),
+        ({"format": 3}, "Upgrade the package"),
         ({"preprocessing": settings["preprocessing"] | {"version": 99}}, "Upgrade the package"),
         ({"threshold": "$1"}, r"settings\.json: threshold cannot be"),
         ({"network": settings["network"] | {"fusion_point": "last"}}, "does not fit the network"),

@@ -130,10 +130,11 @@ def label_fields(rows: Sequence[Row], rules: Rules) -> Item:
     """What one breast's rows give its item: `extra`, and `label` where they have one."""
     by_label = {row.label: row for row in reversed(rows) if row.label}
     if len(by_label) > 1 and not rules.any_lesion:
-        (one, first), (other, second) = sorted(by_label.items(), key=lambda pair: pair[1].number)[:2]
+        first, second = sorted(by_label.values(), key=lambda row: row.number)[:2]
+        one, other = (SKIP if row.label == SKIP else rules.classes.classes[int(row.label)] for row in (first, second))
         raise InputError(
             f"{first} and {second} give one breast conflicting labels, {one} and {other}. Correct one. If rows are "
-            "lesions, --any-lesion makes a breast suspicious when any of its rows is."
+            "lesions, --any-lesion gives a breast the highest class among its rows."
         )
     values: defaultdict[str, set[str]] = defaultdict(set)
     for row in rows:
@@ -141,7 +142,8 @@ def label_fields(rows: Sequence[Row], rules: Rules) -> Item:
             values[name].add(value)
     fields: Item = {"extra": {name: "; ".join(sorted(each)) for name, each in values.items()}}
     # A lesion that is left out of the task keeps its breast from counting as benign.
-    label = next((label for label in ("1", SKIP, "0") if label in by_label), SKIP)
+    highest, *lower = map(str, reversed(rules.classes.labels))
+    label = next((label for label in (highest, SKIP, *lower) if label in by_label), SKIP)
     return fields if label == SKIP else {"label": int(label)} | fields
 
 

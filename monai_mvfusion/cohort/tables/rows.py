@@ -13,6 +13,7 @@ from monai_mvfusion.cohort.datalist import VIEWS
 from monai_mvfusion.cohort.rules import NO_COLUMN, Rules
 from monai_mvfusion.cohort.tables.reading import Table, plain, read_table
 from monai_mvfusion.errors import InputError, suggest
+from monai_mvfusion.task import DEFAULT_TASK, Task
 
 logger = logging.getLogger(__name__)
 
@@ -71,7 +72,7 @@ class Row:
     accession: str = ""
     date: str = ""
     laterality: str = ""  # L, R, or LR for both
-    label: str = ""  # 0, 1 or SKIP
+    label: str = ""  # a place in the task's classes, or SKIP
     path: str = ""
     view: str = ""
     split: str = ""
@@ -94,7 +95,7 @@ def read_rows(path: Path, rules: Rules) -> list[Row]:
     table = read_table(path, known, sheet=rules.sheet, encoding=rules.encoding)
     roles = _find_roles(table, rules)
     extras = {index: name for index, name in enumerate(table.columns) if name and index not in roles.values()}
-    labels = _label_words(table.columns[roles["label"]], rules.label_map) if "label" in roles else {}
+    labels = label_words(table.columns[roles["label"]], rules.label_map, rules.classes) if "label" in roles else {}
     spellings = {index: _usual_spellings(table, index) for index in extras}
     rows = []
     for number, written in table.lines:
@@ -105,7 +106,7 @@ def read_rows(path: Path, rules: Rules) -> list[Row]:
             if row.label:
                 raise InputError(f"{row.place} has a label but no {' or '.join(r for r in _KEYS if r in roles)}.")
             continue
-        _interpret(row, labels, table.columns[roles.get("label", 0)])
+        _interpret(row, labels, table.columns[roles.get("label", 0)], rules.classes)
         rows.append(row)
     if "path" in roles and (others := Counter(row.view for row in rows if row.view not in ("", *VIEWS))):
         counts = ", ".join(f"{view!r} ({count})" for view, count in others.most_common(8))
@@ -125,7 +126,7 @@ def _usual_spellings(table: Table, index: int) -> dict[str, str]:
     }
 
 
-def _interpret(row: Row, labels: Mapping[str, str], label_column: str) -> None:
+def _interpret(row: Row, labels: Mapping[str, str], label_column: str, task: Task) -> None:
     for role in _KEYS:
         if re.fullmatch(r"\d([.,]\d+)?[Ee]\+\d+", value := getattr(row, role)):
             raise InputError(
@@ -148,27 +149,54 @@ def _interpret(row: Row, labels: Mapping[str, str], label_column: str) -> None:
             row.laterality, row.view = side, view
         row.view = _VIEWS.get(_word(row.view), row.view.upper())
     if row.label:
-        word = _word(row.label)
-        meaning = labels.get(word) or labels.get(re.sub("^4[abc]$", "4", word))
+        meaning = meaning_of(row.label, labels)
         if meaning is None:
+            advice = f"Correct it, or give it a class or skip, as in --label-map '{row.label}=skip'."
+            if task == DEFAULT_TASK:
+                advice = (
+                    "Correct it, or give each value 0 (benign), 1 (suspicious) or skip with --label-map. For BI-RADS: "
+                    "--label-map 0=skip,1=skip,2=0,3=skip,4=1,5=1,6=skip. For other classes: --classes A,B,C,D"
+                )
             raise InputError(
                 f"{row.place}: the label {row.label!r} in column {label_column!r} is not one of: {', '.join(labels)}. "
-                "Correct it, or give each value 0 (benign), 1 (suspicious) or skip with --label-map. For BI-RADS: "
-                "--label-map 0=skip,1=skip,2=0,3=skip,4=1,5=1,6=skip"
+                + advice
             )
         row.label = meaning
+
+
+def meaning_of(cell: str, words: Mapping[str, str]) -> str | None:
+    """What `words` make of a cell, however it is spelled. BI-RADS 4A is 4 unless it has a meaning of its own."""
+    return words.get(_word(cell)) or words.get(re.sub("^4[abc]$", "4", _word(cell)))
 
 
 @lru_cache(maxsize=1024)
 def _word(cell: str) -> str:
     """A value without the ways of spelling it: "BI-RADS 4A" is "4a", and "1.0" is "1". "-1" and "1?" are not "1"."""
-    text = re.sub(r"^bi.?rads\W*(?=\d)", "", unicodedata.normalize("NFKC", cell).casefold())
+    text = re.sub(r"^(bi.?rads|density|acr)\W*(?=\d|[a-d]$)", "", unicodedata.normalize("NFKC", cell).casefold())
     if re.search(r"\d", text):
         return re.sub(r"^(\d+)([.,]0*)?(e\+0+)?$", r"\1", text).replace(" ", "")
     return re.sub(r"[\s_/.-]+", "", text) or text
 
 
-def _label_words(column: str, label_map: Mapping[str, str]) -> dict[str, str]:
+def label_words(column: str, label_map: Mapping[str, str], task: Task) -> dict[str, str]:
+    """The label, or SKIP, that each word in a label column stands for."""
+    return _cancer_words(column, label_map) if task == DEFAULT_TASK else _class_words(label_map, task)
+
+
+def _class_words(label_map: Mapping[str, str], task: Task) -> dict[str, str]:
+    names = {_word(name): str(label) for label, name in enumerate(task.classes)}
+    if len(names) < len(task.classes):
+        raise InputError(f"--classes: some of {task} differ only in spelling, so a table could not tell them apart.")
+    mapped = {}
+    for value, target in label_map.items():
+        meaning = SKIP if target.lower() in (SKIP, "none") else names.get(_word(target))
+        if meaning is None:
+            raise InputError(f"--label-map: {value} must map to one of {task}, or to skip; got {target!r}.")
+        mapped[_word(value)] = meaning
+    return names | mapped
+
+
+def _cancer_words(column: str, label_map: Mapping[str, str]) -> dict[str, str]:
     mapped = {}
     for value, target in label_map.items():
         meaning = SKIP if target.lower() in (SKIP, "none") else _LABELS.get(_word(target))
@@ -179,7 +207,8 @@ def _label_words(column: str, label_map: Mapping[str, str]) -> dict[str, str]:
         if not mapped:
             raise InputError(
                 f"In a column named {column!r}, 1 does not mean suspicious. Say what each value means with "
-                "--label-map, as in --label-map 1=skip,2=0,3=skip,4=1,5=1 for BI-RADS."
+                "--label-map, as in --label-map 1=skip,2=0,3=skip,4=1,5=1 for BI-RADS, or keep the values "
+                "as classes with --classes."
             )
         return mapped
     if any(word[:1].isdigit() for word in mapped):  # A scale of the user's own: 0 and 1 lose their usual meaning.
@@ -190,16 +219,17 @@ def _label_words(column: str, label_map: Mapping[str, str]) -> dict[str, str]:
 def _find_roles(table: Table, rules: Rules) -> dict[str, int]:
     roles = {role: _named(table, role, name) for role, name in rules.columns.items() if name.lower() != NO_COLUMN}
     free = {index: plain(name) for index, name in enumerate(table.columns) if index not in roles.values()}
+    own_words = rules.label_map or rules.classes != DEFAULT_TASK
     for role, tiers in COLUMN_NAMES.items():
         if role in rules.columns:
             continue
         sure, likely = ([index for index, name in free.items() if name in tier.split()] for tier in tiers)
-        if role == "label" and not rules.label_map:
+        if role == "label" and not own_words:
             sure = _without_free_text(table, sure)
         grades = [index for index, name in free.items() if role == "label" and _BIRADS.search(name)]
         # Beside a path, a BI-RADS column is the label only when the user maps it.
         describes_images = "path" in roles or any(name in COLUMN_NAMES["path"][0].split() for name in free.values())
-        if found := sure or likely or (grades if rules.label_map or not describes_images else []):
+        if found := sure or likely or (grades if own_words or not describes_images else []):
             roles[role] = only_column(table, role, found)
     have = f"Its columns are: {', '.join(filter(None, table.columns))[:500]}."
     if not roles.keys() & set(_KEYS):

@@ -9,6 +9,7 @@ from monai_mvfusion.cohort.datalist import VIEWS, DataList, Item, describe
 from monai_mvfusion.files import sha256, write_json
 from monai_mvfusion.runs.folder import mark_private
 from monai_mvfusion.runs.model import cautions
+from monai_mvfusion.task import SCORE_KEYS
 from monai_mvfusion.workflows import Predictor
 
 logger = logging.getLogger(__name__)
@@ -25,7 +26,7 @@ def write_results(out: Path, predictor: Predictor, breasts: DataList, scored: Se
         files = [] if probability is None else predictor.explain(breast, out, heatmaps=False, dicom=True)
         rows.append(
             {key: item[key] for key in ("patient", "study", "laterality", *VIEWS)}
-            | {key: breast[key] for key in ("probability", "prediction", "status", "note") if key in breast}
+            | {key: breast[key] for key in (*SCORE_KEYS, "status", "note") if key in breast}
             | {"dicom": [file.relative_to(out).as_posix() for file in files]}
         )
         if breast["status"] != "ok":

@@ -1,7 +1,7 @@
 """Validation as counts: how many breasts of each class have a margin in each bin. Counts add up over sites."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
@@ -9,11 +9,12 @@ import torch
 from numpy.typing import ArrayLike
 from sklearn.metrics import f1_score, roc_auc_score
 
-from monai_mvfusion.evaluation.calibration import Calibration, choose_threshold, fit_calibration
+from monai_mvfusion.evaluation.decisions import Fit, fit_decisions
 
 WIDTH = 0.1
 # Zero is an edge, so the counts give the uncalibrated decisions exactly. The two outer bins are open-ended.
 CENTRES = (np.arange(-150, 150) + 0.5) * WIDTH
+_FAR = 1e9
 
 
 @dataclass(frozen=True)
@@ -28,25 +29,26 @@ class MarginCounts:
 
     def metrics(self, loss: Callable[[torch.Tensor, torch.Tensor], torch.Tensor]) -> dict[str, float]:
         margins, labels = self._breasts()
-        logits = torch.tensor(np.stack([np.zeros_like(margins), margins], axis=1))
+        logits = torch.tensor(_as_logits(margins))
         return {
             "val_auc": float(roc_auc_score(labels, margins)),
             "val_macro_f1": float(f1_score(labels, margins > 0, average="macro")),
             "val_loss": float(loss(logits, torch.tensor(labels))),
         }
 
-    def calibration(self) -> Calibration:
-        return fit_calibration(*self._breasts())
-
-    def threshold(self, calibration: Calibration, *, sensitivity: float | None) -> float:
-        """Never inside an occupied bin, so that the breasts themselves have the sensitivity that their counts have."""
+    def fit(self, *, sensitivity: float | None = None, specificity: float | None = None) -> Fit:
+        """The threshold is never inside an occupied bin, so the breasts have the sensitivity that their counts have."""
         margins, labels = self._breasts()
-        probabilities = calibration.probabilities(margins)
-        threshold = choose_threshold(probabilities, labels, sensitivity=sensitivity)
-        called = probabilities >= threshold
-        gap = [margins[~called].max(initial=-np.inf) + WIDTH / 2, margins[called].min() - WIDTH / 2]
-        return float(np.clip(threshold, *calibration.probabilities(gap)))
+        fit = fit_decisions(_as_logits(margins), labels, sensitivity=sensitivity, specificity=specificity)
+        called = fit.calibration.probabilities(_as_logits(margins))[:, 1] >= fit.thresholds[0]
+        gap = [margins[~called].max(initial=-_FAR) + WIDTH / 2, margins[called].min(initial=_FAR) - WIDTH / 2]
+        low, high = fit.calibration.probabilities(_as_logits(gap))[:, 1]
+        return replace(fit, thresholds=(float(np.clip(fit.thresholds[0], low, high)),))
 
     def _breasts(self) -> tuple[np.ndarray, np.ndarray]:
         """A margin and a label for each counted breast, as if it lay at the centre of its bin."""
         return np.repeat(np.tile(CENTRES, 2), self.counts.ravel()), np.repeat([0, 1], self.counts.sum(axis=1))
+
+
+def _as_logits(margins: ArrayLike) -> np.ndarray:
+    return np.stack([np.zeros_like(margins), margins], axis=1)

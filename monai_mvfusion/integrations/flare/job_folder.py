@@ -11,6 +11,7 @@ from monai_mvfusion.errors import InputError, flag
 from monai_mvfusion.files import StrPath, read_json, require_empty, write_json, write_text
 from monai_mvfusion.integrations.flare.protocol import TASKS, Plan
 from monai_mvfusion.runs.model import save_tensors
+from monai_mvfusion.task import DEFAULT_TASK, Task
 from monai_mvfusion.validation import Count, checked
 from monai_mvfusion.workflows import bundle
 from monai_mvfusion.workflows.bundle import as_ids, preset_configs
@@ -22,12 +23,19 @@ PLAN, FIRST_WEIGHTS = "plan.json", "first_weights.pt"
 
 
 def write_job(
-    sites: Sequence[str], out: StrPath, *, rounds: int | None = None, preset: str = "default", **ids: Any
+    sites: Sequence[str],
+    out: StrPath,
+    *,
+    rounds: int | None = None,
+    preset: str = "default",
+    classes: str | Sequence[str] = DEFAULT_TASK.classes,
+    **ids: Any,
 ) -> Path:
     """Write the job for the NVFlare clients named `sites`. It holds no code, and no site's paths.
 
     Args:
         rounds: how often weights are averaged; after every epoch by default. Without `epochs`, a round is one epoch.
+        classes: the two that the sites' lists have.
         ids: train.json's IDs for the network, the preprocessing and the recipe, and `pretrained`.
     """
     out = Path(out).absolute()
@@ -42,7 +50,7 @@ def write_job(
             f"{flag(foreign[0])} cannot be set for a federation, which takes --pretrained and the settings of the "
             "network, the images and the recipe."
         )
-    settings = job.requested.changed(recipe={"first_weights": job.first_weights()})
+    settings = job.requested.for_task(Task.parse(classes)).changed(recipe={"first_weights": job.first_weights()})
     plan = checked(Plan, {"settings": settings, "rounds": rounds or settings.recipe.epochs, "sites": sites}, where="")
     plan.checked()
     job.check_request()

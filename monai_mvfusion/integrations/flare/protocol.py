@@ -37,6 +37,11 @@ class Plan(Part):
     def checked(self) -> Self:
         if self.rounds > (epochs := self.settings.recipe.epochs):
             raise InputError(f"--rounds {self.rounds} is more than --epochs {epochs}: a round is at least one epoch.")
+        if not self.settings.task.binary:
+            raise InputError(
+                f"A federation needs two classes, not {self.settings.task}: sites share only counts of one score, and "
+                "more classes cannot be calibrated from those. Merge them with --label-map in `mvfusion index`."
+            )
         if len({*self.sites, "server"}) <= len(self.sites):
             raise InputError(f"Each site needs a name of its own, other than 'server'; got {', '.join(self.sites)}.")
         return self

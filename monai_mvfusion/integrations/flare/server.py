@@ -74,10 +74,9 @@ class Federation:
         return [reply.facts["training"] for reply in replies], self.plan.settings.changed(demo=demo)
 
     def _keep(self, settings: Settings, model: Arrays, counts: MarginCounts, row: dict[str, float]) -> Settings:
-        calibration = counts.calibration()
-        threshold = counts.threshold(calibration, sensitivity=settings.recipe.sensitivity)
-        settings = with_epoch(settings, row, calibration, threshold)
-        save_model(self.folder, with_arrays(self.first_weights, model), calibration, settings)
+        fit = counts.fit(sensitivity=settings.recipe.sensitivity, specificity=settings.recipe.specificity)
+        settings = with_epoch(settings, row, fit)
+        save_model(self.folder, with_arrays(self.first_weights, model), fit.calibration, settings)
         return settings
 
 

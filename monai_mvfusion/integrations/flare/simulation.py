@@ -27,6 +27,7 @@ from monai_mvfusion.runs.resume import HOW_TO_REPLACE
 from monai_mvfusion.runs.seen import Seen, leave_out
 from monai_mvfusion.runs.settings import Settings
 from monai_mvfusion.runs.training_data import TrainingData
+from monai_mvfusion.task import Task
 
 logger = logging.getLogger(__name__)
 
@@ -45,12 +46,14 @@ def federate(datalists: Sequence[StrPath], out: StrPath, *, overwrite: bool = Fa
     lists = {f"site-{number}": Path(path).absolute() for number, path in enumerate(datalists, 1)}
     _check_target(target, lists, overwrite=overwrite)
     hardware = {name: str(options.pop(name)) for name in ("device", "precision") if name in options}
+    task = load_datalist(lists["site-1"]).task
+    options["classes"] = task.classes
 
     # Not under `out`: the simulator empties its workspace, and cannot take a path with a space.
     with TemporaryDirectory(prefix="mvfusion-") as scratch:
         job, workspace = write_job(list(lists), Path(scratch, "job"), **options), Path(scratch, "workspace")
         recipe = read_plan(job / "app_server" / "config").settings.recipe
-        seen = _check_lists(list(lists.values()), single_views=recipe.single_views)
+        seen = _check_lists(list(lists.values()), task, single_views=recipe.single_views)
         write_json(workspace / SITE_FILE, {site: {"datalist": str(path)} | hardware for site, path in lists.items()})
         write_json(workspace / "local" / "resources.json", {"format_version": 2, "class_allow_list": [COMPONENTS]})
         with locked(target.root):
@@ -58,7 +61,7 @@ def federate(datalists: Sequence[StrPath], out: StrPath, *, overwrite: bool = Fa
             _install(simulate(job, workspace, lists), target, seen)
 
     settings = Settings.read(target.settings)
-    for line in (f"Wrote {target.weights}, with threshold {settings.threshold:.3f}.", *cautions(settings)):
+    for line in (f"Wrote {target.weights}, with {settings.threshold_text}.", *cautions(settings)):
         logger.info(line)
     return settings
 
@@ -126,11 +129,12 @@ def _check_target(target: RunFolder, lists: dict[str, Path], *, overwrite: bool)
         raise InputError(f"{target.root} holds a real model. {HOW_TO_REPLACE}")
 
 
-def _check_lists(paths: list[Path], *, single_views: bool) -> Seen:
+def _check_lists(paths: list[Path], task: Task, *, single_views: bool) -> Seen:
     """With every list at hand, find what no single site could: an image that one trains on and another judges by."""
     sites, seen = [], Seen()
     for path in paths:
         datalist = load_datalist(path)
+        task.require_same(datalist.task, whose=str(path))
         try:
             sites.append((path, TrainingData.select(datalist, single_views=single_views)))
         except InputError as error:

@@ -85,6 +85,7 @@ class Site:
         self.parser["keeps_best_epoch"] = False  # the averaged model gets validated and kept, not a site's own
         self.hardware = bundle.resolve(self.parser, "hardware")
         self.job = bundle.resolve(self.parser, "job")
+        settings.task.require_same(self.job.data.datalist.task, whose=f"the list of {self.name}")
         self.job.open()
         self.job.close()  # no other job has this folder's name
         mark_private(folder)

@@ -84,7 +84,7 @@ class BreastDatastore(Datastore):
 
     def save_label(self, image_id: str, label_filename: str, label_tag: str, label_info: dict[str, Any]) -> str:
         _require_final(label_tag)
-        self.labels.save(image_id, self.workspace.breast(image_id), read_label(label_filename))
+        self.labels.save(image_id, self.workspace.breast(image_id), read_label(label_filename, self.labels.task))
         return image_id
 
     def remove_label(self, label_id: str, label_tag: str) -> None:

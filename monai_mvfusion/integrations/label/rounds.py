@@ -1,6 +1,5 @@
 """One round of training on the labels, from the model that is being served."""
 
-from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
@@ -14,13 +13,14 @@ from monai_mvfusion.runs.folder import RunFolder
 from monai_mvfusion.runs.model import cautions
 from monai_mvfusion.runs.seen import Seen, leave_out
 from monai_mvfusion.runs.training_data import why_unscorable
+from monai_mvfusion.task import DEFAULT_TASK, Task
 from monai_mvfusion.workflows import Settings, open_model, train
 
 LEAST_OF_EACH_CLASS = 5
 VALIDATION_SHARE = 0.2
 # All that a request may set. Label's clients say `max_epochs`.
 DEFAULT_OPTIONS: dict[str, Any] = {"max_epochs": 10, "batch_size": 8, "learning_rate": 1e-4, "seed": 0}
-_KEPT_FROM_PARENT = {"view_dropout", "sensitivity"}
+_KEPT_FROM_PARENT = {"view_dropout", "sensitivity", "specificity"}
 
 
 def train_round(workspace: Workspace, options: Mapping[str, Any]) -> dict[str, Any]:
@@ -28,17 +28,22 @@ def train_round(workspace: Workspace, options: Mapping[str, Any]) -> dict[str, A
     for name in options:
         if name not in DEFAULT_OPTIONS:
             raise InputError(f"A training has no option {name!r}. {suggest(name, DEFAULT_OPTIONS)}")
-    require_enough(workspace.labels.rows.values())
+    task = workspace.labels.task
+    require_enough(workspace.labels.rows.values(), task)
     parent = workspace.served_model()
     with open_model(parent, trust=workspace.trust) as model:
         seen, recipe = Seen.read(model.folder.seen), model.settings.recipe
 
     # Through the index, which refuses IDs that cannot carry a split and finds one image under two patients.
     indexed = build_datalist(
-        workspace.studies, labels=workspace.labels.table, split=(1, 0, 0), **workspace.index_options
+        workspace.studies,
+        labels=workspace.labels.table,
+        split=(1, 0, 0),
+        classes=task.classes,
+        **workspace.index_options,
     )
     usable = [item for item in indexed.items("training") if not why_unscorable(item, single_views=recipe.single_views)]
-    require_enough(usable)
+    require_enough(usable, task)
     # `seen` holds absolute paths.
     usable = replace(indexed, sections={"training": usable}).resolved()
     training, validation = extend_split(usable, seen)
@@ -62,12 +67,12 @@ def round_stats(workspace: Workspace) -> dict[str, Any]:
     }
 
 
-def require_enough(labelled: Iterable[Item]) -> None:
-    counts = Counter(item["label"] for item in labelled)
-    if min(counts[0], counts[1]) < LEAST_OF_EACH_CLASS:
+def require_enough(labelled: Iterable[Item], task: Task = DEFAULT_TASK) -> None:
+    labels = [item["label"] for item in labelled]
+    if sum(count >= LEAST_OF_EACH_CLASS for count in task.count(labels).values()) < 2:
         raise InputError(
-            f"Too few labels to train on: {counts[0]} benign and {counts[1]} suspicious breasts that can be used. "
-            f"Label at least {LEAST_OF_EACH_CLASS} of each."
+            f"Too few labels to train on: {task.describe(labels)} breasts that can be used. "
+            f"Label at least {LEAST_OF_EACH_CLASS} of each of two classes."
         )
 
 
@@ -80,19 +85,19 @@ def extend_split(items: Sequence[Item], seen: Seen) -> tuple[list[Item], list[It
     new, validation = leave_out(rest, seen.validated)
     parts = [(training, 1 - VALIDATION_SHARE), (validation, VALIDATION_SHARE)]
     # A part that lacks a class is served first, and has a share even if it is full.
-    parts.sort(key=lambda entry: _has_both_classes(entry[0]))
-    shares = [max(share * len(items) - len(part), not _has_both_classes(part)) for part, share in parts]
+    parts.sort(key=lambda entry: _has_two_classes(entry[0]))
+    shares = [max(share * len(items) - len(part), not _has_two_classes(part)) for part, share in parts]
     if new:
         for (part, _), more in zip(parts, split_items(new, shares, seed=0), strict=True):
             part += more
     for name, part in (("training", training), ("validation", validation)):
-        if not _has_both_classes(part):
+        if not _has_two_classes(part):
             raise InputError(
-                f"Too few patients to train on: {name} needs both classes, and no patient may be in both training "
-                "and validation. Label benign and suspicious breasts of more patients whom the model has not seen."
+                f"Too few patients to train on: {name} needs two classes, and no patient may be in both training "
+                "and validation. Label breasts of more patients whom the model has not seen."
             )
     return training, validation
 
 
-def _has_both_classes(items: Iterable[Item]) -> bool:
-    return {item["label"] for item in items} == {0, 1}
+def _has_two_classes(items: Iterable[Item]) -> bool:
+    return len({item["label"] for item in items}) > 1

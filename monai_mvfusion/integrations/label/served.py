@@ -8,9 +8,12 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from monai_mvfusion.cohort.datalist import Item
 from monai_mvfusion.integrations.label.workspace import Workspace, for_reply
 from monai_mvfusion.runs.model import cautions
+from monai_mvfusion.task import grade
 from monai_mvfusion.workflows import Predictor
 
 logger = logging.getLogger(__name__)
@@ -106,9 +109,9 @@ class ServedModel:
 
 
 def most_uncertain(scores: Mapping[str, Item]) -> str | None:
-    """The breast whose probability is nearest to the threshold, where the decision could go either way."""
+    """The breast whose grade is nearest to a threshold, where the decision could go either way."""
     distances = [
-        (abs(score["probability"] - score["threshold"]), name)
+        (np.abs(np.subtract(score["threshold"], grade(score))).min(), name)
         for name, score in scores.items()
         if score["probability"] is not None
     ]

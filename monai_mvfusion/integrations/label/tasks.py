@@ -6,7 +6,6 @@ from monailabel.interfaces.tasks.infer_v2 import InferTask, InferType
 from monailabel.interfaces.tasks.strategy import Strategy
 from monailabel.interfaces.tasks.train import TrainTask
 
-from monai_mvfusion.cohort.datalist import CLASS_NAMES
 from monai_mvfusion.errors import InputError
 from monai_mvfusion.integrations.label.rounds import DEFAULT_OPTIONS, round_stats, train_round
 from monai_mvfusion.integrations.label.served import ServedModel
@@ -18,7 +17,7 @@ _HOST_KEYS = ("model", "gpus", "local_rank", "client_id")
 
 class BreastInference(InferTask):
     def __init__(self, model: ServedModel) -> None:
-        labels = {name: index for index, name in enumerate(CLASS_NAMES)}
+        labels = {name: index for index, name in enumerate(model.workspace.classes)}
         super().__init__(InferType.CLASSIFICATION, labels, 2, "Classify a breast from its CC and MLO views")
         self.model = model
 
@@ -46,7 +45,7 @@ class BreastTraining(TrainTask):
 
 class MostUncertain(Strategy):
     def __init__(self, model: ServedModel) -> None:
-        super().__init__("The unlabelled breast whose probability is nearest to the threshold")
+        super().__init__("The unlabelled breast whose score is nearest to a threshold")
         self.model = model
 
     def __call__(self, request: dict[str, Any], datastore: object) -> dict[str, Any] | None:

@@ -15,6 +15,7 @@ from monai_mvfusion.errors import InputError
 from monai_mvfusion.files import StrPath, locked, require_empty, sha256
 from monai_mvfusion.integrations.label.store import LabelStore
 from monai_mvfusion.runs.folder import RunFolder, mark_private
+from monai_mvfusion.task import Task
 from monai_mvfusion.workflows import Settings, open_model
 from monai_mvfusion.workflows.explanations import breast_name
 
@@ -28,6 +29,7 @@ class Workspace(BaseModel):
     studies: Path
     first_model: Path
     digest: str  # of the first model's weights
+    classes: tuple[str, ...]
     trust: bool
     index_options: dict[str, Any]
 
@@ -51,7 +53,7 @@ class Workspace(BaseModel):
 
     @cached_property
     def labels(self) -> LabelStore:
-        return LabelStore(self.folder)
+        return LabelStore(self.folder, Task(self.classes))
 
     def breast(self, name: object) -> Item:
         if not isinstance(name, str) or name not in self.breasts:
@@ -90,15 +92,23 @@ def open_workspace(
         require_empty(folder)
     with open_model(model, trust=trust) as opened:
         opened.network()
-        digest = sha256(opened.folder.weights)
-    breasts = find_breasts(studies, **index_options)
+        digest, task = sha256(opened.folder.weights), opened.settings.task
+    breasts = find_breasts(studies, classes=task.classes, **index_options)
 
     folder.mkdir(parents=True, exist_ok=True)
     (folder / _MARKER).touch()
     with locked(folder):
         workspace = Workspace(
-            folder=folder, studies=studies, first_model=model, digest=digest, trust=trust, index_options=index_options
+            folder=folder,
+            studies=studies,
+            first_model=model,
+            digest=digest,
+            classes=task.classes,
+            trust=trust,
+            index_options=index_options,
         )
+        if workspace.datalist.exists() and (earlier := load_datalist(workspace.datalist).task) != task:
+            raise InputError(f"{folder} is for labels of {earlier}, and this model tells {task} apart. Name another.")
         mark_private(folder)
         breasts.save(workspace.datalist)
         shutil.rmtree(workspace.pictures, ignore_errors=True)  # The studies may have changed since they were drawn.

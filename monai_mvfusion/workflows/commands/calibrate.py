@@ -1,20 +1,20 @@
-"""Fit a model's calibration and threshold again, on another hospital's data or for another sensitivity."""
+"""Fit a model's calibration and threshold again, on another hospital's data or for another target or prevalence."""
 
 import logging
 from pathlib import Path
 from typing import Any
 
-from scipy.special import logit
-
 from monai_mvfusion.configs import copy_bundle
 from monai_mvfusion.errors import InputError
-from monai_mvfusion.evaluation.calibration import choose_threshold, fit_calibration
+from monai_mvfusion.evaluation.calibration import Calibration, logits_of
+from monai_mvfusion.evaluation.decisions import fit_decisions
 from monai_mvfusion.files import StrPath, require_empty, write_bytes
 from monai_mvfusion.runs.folder import RunFolder, mark_private
 from monai_mvfusion.runs.model import cautions, save_model
 from monai_mvfusion.runs.seen import UNKNOWN_OVERLAP, Seen, leave_out
 from monai_mvfusion.runs.settings import Settings
 from monai_mvfusion.runs.training_data import require_files
+from monai_mvfusion.task import class_probabilities
 from monai_mvfusion.workflows.evidence import labelled_breasts
 from monai_mvfusion.workflows.predictor import Predictor
 
@@ -28,6 +28,8 @@ def calibrate(
     out: StrPath,
     section: str = "validation",
     sensitivity: float | None = None,
+    specificity: float | None = None,
+    prevalence: float | None = None,
     dataset_dir: StrPath | None = None,
     match_ids: bool = True,
     trust: bool = False,
@@ -36,7 +38,10 @@ def calibrate(
     """Write a new run with the same ranking, and probabilities and a threshold that fit a section of `datalist`.
 
     Patients that the model trained on are left out, and `evaluate` leaves out those used here. A target
-    `sensitivity` that the model already has stays, unless another is given.
+    `sensitivity` or `specificity` that the model already has stays, unless another is given.
+
+    Args:
+        prevalence: the share of positive breasts that the probabilities are to follow, if not the section's own.
     """
     target = RunFolder(Path(out))
     require_empty(target.root)
@@ -44,8 +49,10 @@ def calibrate(
         raise InputError("A threshold is never fitted on the test section. Use --section validation, or all.")
     with Predictor(model, trust=trust, **ids) as predictor:
         source, seen = predictor.model.folder, Seen.read(predictor.model.folder.seen)
-        sensitivity = predictor.settings.recipe.sensitivity if sensitivity is None else sensitivity
-        settings = predictor.settings.changed(recipe={"sensitivity": sensitivity})
+        settings, task = predictor.settings, predictor.settings.task
+        if sensitivity is not None or specificity is not None:
+            settings = settings.changed(recipe={"sensitivity": sensitivity, "specificity": specificity}).for_task(task)
+        prevalence = task.checked_prevalence(prevalence)
         items = labelled_breasts(source.root, datalist, dataset_dir, section, usual="validation")
         if not items:
             raise InputError(f"{model} holds no data list, so name one: mvfusion calibrate MODEL LIST.json --out RUN")
@@ -55,18 +62,19 @@ def calibrate(
         labels = [row["label"] for row in rows]
         if len(set(labels)) < 2:
             raise InputError(
-                f"Calibration needs breasts of both classes. There are {labels.count(0)} benign and {labels.count(1)} "
-                f"suspicious, after {len(known)} that the model trained on were left out."
+                f"Calibration needs breasts of {task.two_classes}. There are {task.describe(labels)}, after "
+                f"{len(known)} that the model trained on were left out."
             )
-        margins = logit([min(max(row["probability"], 1e-7), 1 - 1e-7) for row in rows])
-        calibration = fit_calibration(margins, labels)
-        settings = settings.changed(
-            threshold=choose_threshold(calibration.probabilities(margins), labels, sensitivity=sensitivity)
-        )
+        logits, recipe = logits_of([class_probabilities(row) for row in rows]), settings.recipe
+        fit = fit_decisions(logits, labels, sensitivity=recipe.sensitivity, specificity=recipe.specificity)
+        fit = fit.at_prevalence(prevalence) if prevalence else fit
+        calibration, settings = fit.calibration, settings.with_thresholds(fit.thresholds)
         if old := settings.outcome:
+            total = Calibration(old.calibration_slope, old.calibration_intercept).then(calibration)
             outcome = {
-                "calibration_slope": calibration.slope * old.calibration_slope,
-                "calibration_intercept": calibration.slope * old.calibration_intercept + calibration.intercept,
+                "calibration_slope": total.slope,
+                "calibration_intercept": total.intercept,
+                "prevalence": fit.prevalence,
                 "bf16_margin_error": old.bf16_margin_error and calibration.slope * old.bf16_margin_error,
                 "recalibrated_on": len(rows),
             }
@@ -82,5 +90,5 @@ def calibrate(
 
     for note in cautions(settings) + [UNKNOWN_OVERLAP] * (not seen.complete):
         logger.info(note)
-    logger.info(f"Wrote {target.root}: calibrated on {len(rows)} breasts, threshold {settings.threshold:.3f}.")
+    logger.info(f"Wrote {target.root}: calibrated on {len(rows)} breasts, {settings.threshold_text}.")
     return settings

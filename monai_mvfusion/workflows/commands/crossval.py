@@ -37,7 +37,10 @@ def crossval(datalist: StrPath, out: StrPath, *, folds: int = 5, preset: str = "
         others = [item for part in parts if part is not held_out for item in part]
         training, validation = split_items(others, (1 - VALIDATION_SHARE, VALIDATION_SHARE), seed=seed)
         fold = DataList(
-            source.root, {"training": training, "validation": validation, "test": held_out}, demo=source.demo
+            source.root,
+            {"training": training, "validation": validation, "test": held_out},
+            demo=source.demo,
+            task=source.task,
         )
         listed, test = run.root.with_suffix(".json"), fold.resolved("test")
         fold.save(listed)

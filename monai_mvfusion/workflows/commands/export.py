@@ -63,7 +63,7 @@ def export(
             "LICENSE": licence(),
             "docs/README.md": card.encode(),
             "models/model.pt": weights.getvalue(),
-            "models/settings.json": settings.model_dump_json(indent=1).encode(),
+            "models/settings.json": settings.changed().model_dump_json(indent=1).encode(),
             "models/model.onnx": as_onnx(network, settings.preprocessing.image_size),
         }
         embedded = {"metadata.json": "configs/metadata.json", "settings.json": "models/settings.json"}

@@ -40,7 +40,8 @@ def train_like(
         configs = own
     if ids.get("start_from"):
         with open_model(ids["start_from"], trust=trust) as parent:
-            inherited = parent.settings.network.model_dump() | parent.settings.preprocessing.model_dump()
+            inherited = parent.settings.network.model_dump(exclude={"num_classes"})
+            inherited |= parent.settings.preprocessing.model_dump()
         options = options_of(read_json(configs / "train.json"))
         ids = {name: value for name, value in inherited.items() if name in options} | ids
     ids = as_ids(ids) | {"datalist": Path(datalist), "bundle_root": out, "trust": trust}
