@@ -40,7 +40,7 @@ def init(folder: StrPath) -> Path:
     """Put a fresh copy of the bundle in a new or empty folder."""
     folder = Path(folder)
     require_empty(folder)
-    copy_bundle(CONFIGS, folder)
+    copy_bundle(CONFIGS, folder, private=False)
     logger.info(f"Wrote a fresh bundle in {folder}")
     return folder
 
@@ -51,12 +51,12 @@ def options_of(config: dict[str, Any]) -> list[str]:
     return names[: names.index("config_dir")] if "config_dir" in names else names
 
 
-def copy_bundle(configs: Path, folder: Path) -> None:
+def copy_bundle(configs: Path, folder: Path, *, private: bool = True) -> None:
     """Copy `configs`, and the package's bundle docs where `folder` has none of that name."""
     docs = [file for file in (BUNDLE / "docs").iterdir() if not (folder / "docs" / file.name).exists()]
     for part, files in (("configs", config_files(configs)), ("docs", docs)):
         for file in files:
-            write_bytes(folder / part / file.name, file.read_bytes())
+            write_bytes(folder / part / file.name, file.read_bytes(), private=private)
 
 
 def config_digests(configs: Path) -> dict[str, str]:

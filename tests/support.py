@@ -1,7 +1,10 @@
 import csv
+import os
 import subprocess
 import sys
+from contextlib import contextmanager, suppress
 
+import pytest
 import torch
 
 TINY = {"epochs": 2, "image_size": [32, 32], "pretrained": False, "batch_size": 16}
@@ -32,3 +35,30 @@ def same_weights(first, second):
     first, second = (torch.load(path, weights_only=True) for path in (first, second))
     first, second = (weights.get("network", weights) for weights in (first, second))
     return first.keys() == second.keys() and all(torch.equal(first[name], second[name]) for name in first)
+
+
+def visible_files(folder):
+    names = (file.relative_to(folder).as_posix() for file in folder.rglob("*") if file.is_file())
+    return {name: (folder / name).read_text() for name in names if not name.startswith((".", "NOT_FOR_SHARING"))}
+
+
+@contextmanager
+def failing_rename(moment, *, killed):
+    """Press Ctrl-C at the rename of that number. A `killed` process changes no file after it either."""
+    calls, stops = [], []
+
+    def guarded(function, *, counts):
+        def call(*args, **options):
+            if (stops and killed) or (counts and not stops and len(calls) == moment):
+                stops.append(args)
+                raise KeyboardInterrupt
+            if counts:
+                calls.append(args)
+            return function(*args, **options)
+
+        return call
+
+    with pytest.MonkeyPatch.context() as patch, suppress(KeyboardInterrupt):
+        for name in ("rename", "replace", "unlink", "rmdir"):
+            patch.setattr(os, name, guarded(getattr(os, name), counts=name in ("rename", "replace")))
+        yield stops

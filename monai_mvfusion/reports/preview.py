@@ -1,6 +1,5 @@
 """Contact sheets of what the network will see."""
 
-import re
 from collections.abc import Sequence
 from itertools import islice
 from pathlib import Path
@@ -22,7 +21,6 @@ COLUMNS, ROWS = 6, 3
 VIEW_SIDE = 288
 LINE, CAPTION_LINES, GAP = 16, 6, 8
 PAPER, INK, ALERT = (40, 40, 44), (235, 235, 235), (255, 176, 60)
-_SHEET_NAME = re.compile(r"preview-\d{4,}\.png")
 
 
 class _Tile(NamedTuple):
@@ -73,9 +71,6 @@ def write_preview(
             with atomic_path(path, durable=False) as scratch:
                 _draw_sheet(page, title, (height, width), font).save(scratch, compress_level=1)
             progress.update(len(page))
-    for stale in set(out.iterdir()) - set(paths):
-        if _SHEET_NAME.fullmatch(stale.name):
-            stale.unlink()
     return paths
 
 

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from monai_mvfusion.files import StrPath, atomic_path
+from monai_mvfusion.files import StrPath, atomic_path, make_folder
 
 PREDICTION_COLUMNS = ("patient", "study", "laterality", "probability", "prediction", "status")
 _OPTIONAL_COLUMNS = ("label", "probability_CC", "probability_MLO", "note")
@@ -26,7 +26,7 @@ def write_csv(path: StrPath, columns: Sequence[str], rows: Iterable[Mapping[str,
 def write_predictions(path: StrPath, rows: Iterable[Mapping[str, Any]]) -> None:
     """Write predictions.csv from any number of scored breasts, in constant memory."""
     folder = Path(path).parent
-    folder.mkdir(parents=True, exist_ok=True)
+    make_folder(folder)
     known = (*PREDICTION_COLUMNS, *_OPTIONAL_COLUMNS)
     used = set(PREDICTION_COLUMNS)
     # The header depends on the last row too, so the rows wait on disk.

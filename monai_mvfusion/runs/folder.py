@@ -1,13 +1,16 @@
 """Where a run keeps each thing."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
 from monai_mvfusion.cohort.datalist import DataList, load_datalist
-from monai_mvfusion.errors import InputError
 from monai_mvfusion.files import StrPath, write_text
+from monai_mvfusion.runs.swap import draft_folder, files_in, finish_swap, swap
 
 CHECKSUMS = "checksums.json"
+PRIVATE_MARK = "NOT_FOR_SHARING.txt"
 NOT_FOR_SHARING = """\
 This folder holds patient data: IDs, file paths and possibly pictures. It is not for sharing.
 To send a model to someone, use: mvfusion export RUN --out NAME.zip
@@ -17,6 +20,9 @@ To send a model to someone, use: mvfusion export RUN --out NAME.zip
 @dataclass(frozen=True)
 class RunFolder:
     root: Path
+
+    def __post_init__(self) -> None:
+        finish_swap(self.root)  # so that no reader finds half of one model and half of another
 
     @property
     def weights(self) -> Path:
@@ -60,22 +66,24 @@ class RunFolder:
         """TensorBoard's, if they are a run's own."""
         return list(self.history.parent.glob("events.out.tfevents.*")) if self.settings.exists() else []
 
-    def remove_model(self, event_files: list[Path]) -> None:
-        """Make room for another training. The settings go first, so that what is left is never taken for a model."""
-        export_files = [self.root / CHECKSUMS, self.root / "docs" / "README.md"] * (self.root / CHECKSUMS).exists()
-        for file in (*self.model_files, self.datalist, *event_files, *export_files):
-            file.unlink(missing_ok=True)
+    @contextmanager
+    def replacing(self, event_files: list[Path]) -> Iterator["RunFolder"]:
+        """Yield an empty run to fill. It takes this one's place in one step, and until then the old model is whole."""
+        with draft_folder(self.root, "run") as draft:
+            mark_private(draft)
+            yield RunFolder(draft)
+            old = [*self.model_files, self.datalist, self.seen, self.fingerprint, *event_files]
+            if (self.root / CHECKSUMS).exists():  # an unpacked export, with its model card
+                old += [self.root / CHECKSUMS, self.root / "docs" / "README.md"]
+            users_docs = set(self.root.glob("docs/*")).difference(old)
+            arriving = [name for name in files_in(draft) if self.root / name not in users_docs]
+            leaving = {file.relative_to(self.root).as_posix() for file in old}.difference(arriving)
+            swap(self.root, draft, arriving=arriving, leaving=sorted(leaving))
 
     def read_datalist(self, named: StrPath | None = None, *, root: StrPath | None = None) -> DataList | None:
         """The list that the user `named`, or else the run's own. An export has none."""
         return load_datalist(named or self.datalist, root=root) if named or self.datalist.exists() else None
 
 
-def refuse_other_results(folder: Path, sign: str) -> None:
-    """`predict` and `evaluate` both write a predictions.csv, and neither may replace the other's."""
-    if (folder / sign).exists():
-        raise InputError(f"{folder} holds another command's results ({sign}). Name another folder.")
-
-
 def mark_private(folder: Path) -> None:
-    write_text(folder / "NOT_FOR_SHARING.txt", NOT_FOR_SHARING)
+    write_text(folder / PRIVATE_MARK, NOT_FOR_SHARING)

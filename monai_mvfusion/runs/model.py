@@ -7,18 +7,20 @@ from io import BytesIO
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from textwrap import shorten
+from zipfile import ZipFile
 
 import torch
 
 from monai_mvfusion.configs import configs_for
 from monai_mvfusion.errors import InputError
 from monai_mvfusion.evaluation.calibration import Calibration
-from monai_mvfusion.files import StrPath, atomic_path, write_bytes
+from monai_mvfusion.files import StrPath, write_bytes, write_text
 from monai_mvfusion.networks import MultiViewFusionNet
 from monai_mvfusion.networks.pretrained import read_weights
 from monai_mvfusion.runs.archive import unpack, verify_checksums
 from monai_mvfusion.runs.folder import RunFolder
 from monai_mvfusion.runs.settings import DEMO_NOTE, Settings
+from monai_mvfusion.runs.swap import draft_folder, files_in, swap
 
 
 @dataclass(frozen=True)
@@ -45,9 +47,10 @@ def open_model(source: StrPath, *, trust: bool = False) -> Iterator[Model]:
             root = unpack(source, Path(stack.enter_context(TemporaryDirectory(prefix="mvfusion-"))))
         else:
             root = source
+        folder = RunFolder(root)
         configs = configs_for(root, trust=trust, shown_as=source)
         verify_checksums(root, shown_as=source)
-        yield Model(RunFolder(root), trained_settings(root, shown_as=source), configs)
+        yield Model(folder, trained_settings(root, shown_as=source), configs)
 
 
 def load_network(model: StrPath, *, trust: bool = False) -> MultiViewFusionNet:
@@ -81,8 +84,20 @@ def cautions(settings: Settings) -> list[str]:
     return notes
 
 
+def check_undamaged(path: Path) -> None:
+    """A PyTorch file is a zip with a checksum for each tensor, but `torch.load` reads it without looking at them."""
+    try:
+        with ZipFile(path) as zipped:
+            damaged = zipped.testzip()
+    except Exception as error:  # a damaged file fails in as many ways as it has bytes
+        raise InputError(f"{path} is damaged: it is cut short, or is not a PyTorch file.") from error
+    if damaged:
+        raise InputError(f"{path} is damaged: a tensor does not match its checksum.")
+
+
 def load_weights(network: torch.nn.Module, path: Path) -> None:
     weights = read_weights(path)
+    check_undamaged(path)
     try:
         network.load_state_dict(weights)
     except RuntimeError as error:
@@ -99,13 +114,14 @@ def save_model(
     weights = {name: value.detach().cpu().contiguous() for name, value in weights.items()}
     folded = calibration.fold(weights["classifier.weight"], weights["classifier.bias"])
     weights["classifier.weight"], weights["classifier.bias"] = folded
-    with atomic_path(folder.settings) as settings_file:
-        settings_file.write_text(settings.model_dump_json(indent=1), encoding="utf-8")
-        save_tensors(folder.weights, weights)
+    with draft_folder(folder.root, "model") as draft:
+        save_tensors(RunFolder(draft).weights, weights)
+        write_text(RunFolder(draft).settings, settings.model_dump_json(indent=1))
+        swap(folder.root, draft, arriving=files_in(draft))
 
 
-def save_tensors(path: Path, content: object) -> None:
+def save_tensors(path: Path, content: object, *, private: bool = True) -> None:
     # Through memory, because PyTorch's writer reports a full disk as an obscure RuntimeError.
     buffer = BytesIO()
     torch.save(content, buffer)
-    write_bytes(path, buffer.getbuffer())
+    write_bytes(path, buffer.getbuffer(), private=private)

@@ -11,15 +11,17 @@ from monai_mvfusion.evaluation.metrics import METRICS, PAPER_METRICS, count_brea
 from monai_mvfusion.files import read_json, write_json
 from monai_mvfusion.reports.report import write_report
 from monai_mvfusion.reports.tables import write_predictions
-from monai_mvfusion.runs.folder import RunFolder, mark_private
+from monai_mvfusion.runs.folder import RunFolder
 from monai_mvfusion.runs.model import cautions
 from monai_mvfusion.runs.settings import Settings
 
 logger = logging.getLogger(__name__)
 
+EVIDENCE_FILES = ("metrics.json", "predictions.csv", "report.html")
+
 
 def write_evidence(
-    out: Path,
+    draft: Path,
     *,
     title: str,
     rows: list[Item],
@@ -31,11 +33,10 @@ def write_evidence(
 ) -> dict[str, Any]:
     notes = cautions(settings) + notes
     metrics: dict[str, Any] = score_rows(rows) | facts | {"demo": settings.demo, "notes": notes}
-    mark_private(out)
-    write_predictions(out / "predictions.csv", rows)
-    write_json(out / "metrics.json", metrics)
+    write_predictions(draft / "predictions.csv", rows)
+    write_json(draft / "metrics.json", metrics)
     write_report(
-        out / "report.html",
+        draft / "report.html",
         title=title,
         rows=rows,
         metrics=metrics,
@@ -49,7 +50,6 @@ def write_evidence(
         logger.info(note)
     for name in PAPER_METRICS:
         logger.info(f"{METRICS[name]} (95% interval): {as_text(metrics[name])}")
-    logger.info(f"Wrote metrics.json, predictions.csv and report.html in {out}")
     return metrics
 
 

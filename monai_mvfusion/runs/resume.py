@@ -10,8 +10,9 @@ import torch
 from monai_mvfusion.cohort.datalist import DataList, load_datalist
 from monai_mvfusion.configs import config_digests, edited_configs
 from monai_mvfusion.errors import InputError
-from monai_mvfusion.files import locked, read_json, remove_partial_files
+from monai_mvfusion.files import PRIVATE_FILE, locked, make_folder, read_json, remove_partial_files
 from monai_mvfusion.runs.folder import RunFolder
+from monai_mvfusion.runs.model import Model, check_undamaged
 from monai_mvfusion.runs.settings import Settings
 from monai_mvfusion.runs.training_data import first_difference
 
@@ -50,12 +51,15 @@ class Claim:
         if (stored := Stored(self._same_training(wanted, datalist))).finished:
             return stored
         self._held.enter_context(locked(self.folder.root))
+        make_folder(self.folder.history.parent)
+        self._held.callback(self._hide_new_events, set(self.folder.history.parent.iterdir()))
         for name in ("", "models", "private", "logs", "configs", "docs"):
             remove_partial_files(self.folder.root / name)
         best = self._same_training(wanted, datalist)
         if best is None or not self.folder.latest.exists():
             return Stored(best)
         try:
+            check_undamaged(self.folder.latest)
             return Stored(best, torch.load(self.folder.latest, "cpu", weights_only=True))
         except Exception as error:  # a damaged file fails in as many ways as it has bytes
             if self.overwrite:
@@ -78,6 +82,11 @@ class Claim:
 
     def release(self) -> None:
         self._held.close()
+
+    def _hide_new_events(self, before: set[Path]) -> None:
+        """TensorBoard has no setting for the mode of its files."""
+        for file in set(self.folder.event_files) - before:
+            file.chmod(PRIVATE_FILE)
 
     def _same_training(self, wanted: Settings, datalist: DataList) -> Settings | None:
         """The stored settings if the folder holds this very training, or None if it may start afresh."""
@@ -105,7 +114,20 @@ class Claim:
             differences.append(difference)
         if differences:
             self._refuse_unless_replaceable(stored, differences)
-        return None if differences or (self.overwrite and Stored(stored).finished) else stored
+        if differences or (self.overwrite and Stored(stored).finished):
+            return None
+        return stored if self._weights_are_whole(stored) else None
+
+    def _weights_are_whole(self, stored: Settings) -> bool:
+        try:
+            check_undamaged(self.folder.weights)
+            if not stored.edited:  # edited configs may build another network
+                Model(self.folder, stored, self.config_dir).network()
+        except InputError as error:
+            if self.overwrite or stored.demo:
+                return False
+            raise InputError(f"{error} Restore it from a copy, or pass --overwrite to train again.") from error
+        return True
 
     def _refuse_unless_replaceable(self, stored: Settings, differences: list[str]) -> None:
         if not (self.overwrite or stored.demo):

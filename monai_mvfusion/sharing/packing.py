@@ -16,7 +16,7 @@ from monai_mvfusion.runs.folder import CHECKSUMS
 def write_zip(out: Path, files: dict[str, bytes]) -> None:
     digests = {name: hashlib.sha256(content).hexdigest() for name, content in sorted(files.items())}
     files = files | {CHECKSUMS: json.dumps({"format": 1, "sha256": digests}, indent=1).encode()}
-    with atomic_path(out) as scratch, zipfile.ZipFile(scratch, "w") as zipped:
+    with atomic_path(out, private=False) as scratch, zipfile.ZipFile(scratch, "w") as zipped:
         for name, content in sorted(files.items()):
             member = zipfile.ZipInfo(f"{out.stem}/{name}")  # with no date
             member.external_attr = 0o644 << 16

@@ -13,7 +13,7 @@ from monai_mvfusion.configs import copy_bundle
 from monai_mvfusion.evaluation.decisions import fit_decisions
 from monai_mvfusion.files import write_json
 from monai_mvfusion.inference import precision
-from monai_mvfusion.runs.folder import mark_private
+from monai_mvfusion.runs.folder import RunFolder
 from monai_mvfusion.runs.model import Model, cautions, save_model, save_tensors
 from monai_mvfusion.runs.selection import is_best_so_far, mark_finished, with_epoch
 from monai_mvfusion.runs.settings import Settings
@@ -105,9 +105,9 @@ class Checkpoints:
         epoch, folder, scaler = self.trainer.state.epoch, self.job.folder, self.trainer.scaler
         row = {"epoch": epoch} | self.trainer.state.metrics | self.validator.state.metrics
         if self.best is None:
-            self._replace_earlier_run()
-        if is_best_so_far(row, self.best):
-            self._keep_as_best(row)
+            self._replace_earlier_run(row)
+        elif is_best_so_far(row, self.best):
+            self._keep_as_best(row, folder)
         self.history.append(row)
         write_json(folder.history, self.history)
         state = {name: part.state_dict() for name, part in self._parts().items()}
@@ -118,23 +118,23 @@ class Checkpoints:
             f"validation AUC {row['val_auc']:.3f}, macro F1 {row['val_macro_f1']:.3f}"
         )
 
-    def _replace_earlier_run(self) -> None:
+    def _replace_earlier_run(self, row: dict[str, Any]) -> None:
         """Only now, with an epoch in hand: a training that fails earlier leaves the folder's model as it was."""
-        job, folder = self.job, self.job.folder
-        folder.remove_model(job.old_logs)
-        if job.config_dir.resolve() != (folder.root / "configs").resolve():
-            copy_bundle(job.config_dir, folder.root)
-        mark_private(folder.root)
-        job.data.datalist.save(folder.datalist)
-        job.seen.save(folder.seen)
-        write_json(folder.fingerprint, job.fingerprint)
+        job = self.job
+        with job.folder.replacing(job.old_logs) as new:
+            if job.config_dir.resolve() != (job.folder.root / "configs").resolve():
+                copy_bundle(job.config_dir, new.root)
+            job.data.datalist.save(new.datalist)
+            job.seen.save(new.seen)
+            write_json(new.fingerprint, job.fingerprint)
+            self._keep_as_best(row, new)
 
-    def _keep_as_best(self, row: dict[str, Any]) -> None:
+    def _keep_as_best(self, row: dict[str, Any], folder: RunFolder) -> None:
         logits, labels = self.scores.compute()
         recipe = self.job.settings.recipe
         fit = fit_decisions(logits, labels, sensitivity=recipe.sensitivity, specificity=recipe.specificity)
         self.best = with_epoch(self.job.settings, row, fit)
-        save_model(self.job.folder, self.validator.network.state_dict(), fit.calibration, self.best)
+        save_model(folder, self.validator.network.state_dict(), fit.calibration, self.best)
 
     def _bf16_error(self, best: Settings) -> float | None:
         if self.hardware.dtype != torch.bfloat16:

@@ -1,5 +1,6 @@
 """The steps of evaluate.json after its evaluator is built: score unseen patients and write the three result files."""
 
+import logging
 from pathlib import Path
 from typing import Any
 
@@ -10,11 +11,14 @@ from monai_mvfusion.errors import InputError, check_choice
 from monai_mvfusion.evaluation.metrics import count_breasts
 from monai_mvfusion.files import StrPath
 from monai_mvfusion.inference.scores import score_each_view
-from monai_mvfusion.runs.folder import RunFolder, refuse_other_results
+from monai_mvfusion.runs.folder import RunFolder
 from monai_mvfusion.runs.model import trained_settings
-from monai_mvfusion.runs.results import training_counts, write_evidence
+from monai_mvfusion.runs.outputs import Outputs
+from monai_mvfusion.runs.results import EVIDENCE_FILES, training_counts, write_evidence
 from monai_mvfusion.runs.seen import UNKNOWN_OVERLAP, Seen, leave_out
 from monai_mvfusion.training import distributed
+
+logger = logging.getLogger(__name__)
 
 
 def labelled_breasts(
@@ -38,7 +42,6 @@ def evaluate_to_folder(
     """Write metrics.json, predictions.csv and report.html, and return the metrics."""
     folder = RunFolder(Path(bundle_root))
     settings, seen = trained_settings(folder.root), Seen.read(folder.seen)
-    refuse_other_results(Path(output_dir), "skipped.csv")
     if not items:
         raise InputError("This model holds no data list, so name one: mvfusion evaluate MODEL LIST.json --out DIR")
     items, known = leave_out(items, seen.trained | seen.validated, match_ids=match_ids)
@@ -49,16 +52,19 @@ def evaluate_to_folder(
     if not seen.complete:
         notes = [*notes[: len(known)], UNKNOWN_OVERLAP]
 
-    rows = score_each_view(evaluator, settings, items)
-    return distributed.from_leader(
-        lambda: write_evidence(
-            Path(output_dir),
-            title="Evaluation",
-            rows=rows,
-            settings=settings,
-            runs=[folder],
-            cohort=training_counts(folder) | {"evaluated": count_breasts(rows)},
-            notes=notes,
-            facts={"threshold": settings.threshold, "left_out": left_out},
+    with Outputs("evaluate", *EVIDENCE_FILES).writing(output_dir) as draft:
+        rows = score_each_view(evaluator, settings, items)
+        metrics = distributed.from_leader(
+            lambda: write_evidence(
+                draft,
+                title="Evaluation",
+                rows=rows,
+                settings=settings,
+                runs=[folder],
+                cohort=training_counts(folder) | {"evaluated": count_breasts(rows)},
+                notes=notes,
+                facts={"threshold": settings.threshold, "left_out": left_out},
+            )
         )
-    )
+    logger.info(f"Wrote {', '.join(EVIDENCE_FILES)} in {output_dir}")
+    return metrics

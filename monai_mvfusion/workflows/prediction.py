@@ -12,8 +12,10 @@ from monai_mvfusion.files import StrPath, sha256
 from monai_mvfusion.inference.journal import Journal
 from monai_mvfusion.inference.scores import Score, score_items
 from monai_mvfusion.reports.tables import write_csv, write_predictions
-from monai_mvfusion.runs.folder import RunFolder, mark_private, refuse_other_results
+from monai_mvfusion.runs.folder import RunFolder
 from monai_mvfusion.runs.model import cautions, trained_settings
+from monai_mvfusion.runs.outputs import Outputs
+from monai_mvfusion.runs.settings import Settings
 from monai_mvfusion.runs.training_data import require_files, usable_paths
 from monai_mvfusion.training import distributed
 from monai_mvfusion.validation import checked
@@ -21,6 +23,8 @@ from monai_mvfusion.workflows.explanations import Explainer
 from monai_mvfusion.workflows.runtime import FastNetwork
 
 logger = logging.getLogger(__name__)
+
+PREDICTION = Outputs("predict", "predictions.csv", "skipped.csv", "heatmaps/*_[LR]_*.png", "dicom/*-[LR]-*.dcm")
 
 
 def read_breasts(bundle_root: StrPath, datalist: StrPath | None, dataset_dir: StrPath | None) -> DataList | None:
@@ -52,42 +56,46 @@ def predict_to_folder(
     heatmaps, dicom = checked(bool, heatmaps, name="heatmaps"), checked(bool, dicom, name="dicom")
     network: FastNetwork = evaluator.network  # type: ignore[assignment]
     network.load()
-    explainer = Explainer(network, settings, out, heatmaps=heatmaps, dicom=dicom) if heatmaps or dicom else None
-    refuse_other_results(out, "metrics.json")
-    mark_private(out)
-
     signature = [network.weights_digest, sha256(folder.settings), network.precision, heatmaps, dicom]
-    journal = Journal(out, signature=str(signature))
-    keys, scores = distributed.from_leader(lambda: [journal.key(item) for item in items]), journal.read()
-    pending = [index for index, key in enumerate(keys) if key not in scores]
-    if len(pending) < len(items):
+    skipped = breasts.skipped if breasts else []
+
+    with PREDICTION.writing(out, resumable=True) as draft:
+        explainer = Explainer(network, settings, draft, heatmaps=heatmaps, dicom=dicom) if heatmaps or dicom else None
+        journal = Journal(out, draft, signature=str(signature))
+        scores = _score_the_rest(evaluator, settings, items, journal, explainer)
+        if distributed.rank() == 0:
+            rows = (item | score for item, score in zip(items, scores, strict=True))
+            write_predictions(draft / "predictions.csv", rows)
+            write_csv(draft / "skipped.csv", ("path", "reason"), skipped)
+    distributed.from_leader(journal.discard)
+
+    if distributed.rank() == 0:
+        unscored = sum(score["probability"] is None for score in scores)
+        logger.info(f"Wrote {out / 'predictions.csv'}: {len(items) - unscored} breasts scored, {unscored} not.")
+        if skipped:
+            logger.info(f"{len(skipped)} files belong to no breast: see {out / 'skipped.csv'}.")
+        for caution in cautions(settings):
+            logger.info(caution)
+    return out / "predictions.csv"
+
+
+def _score_the_rest(
+    evaluator: SupervisedEvaluator, settings: Settings, items: list[Item], journal: Journal, explainer: Explainer | None
+) -> list[Score]:
+    """A score for each item: from the journal where it has one, or else made now and noted there."""
+    keys = distributed.from_leader(lambda: [journal.key(item) for item in items])
+    done = distributed.from_leader(lambda: journal.resume(keys))
+    pending = [index for index, key in enumerate(keys) if key not in done]
+    if done:
         logger.info(f"Carrying on: {len(items) - len(pending)} of {len(items)} breasts are already scored.")
-    else:
-        distributed.from_leader(journal.remove_earlier_pictures)
 
     with journal.writer() as write:
 
         def on_score(place: int, score: Score) -> None:
             index = pending[place]
             if score["probability"] is not None:
-                if explainer:
-                    journal.note_pictures(explainer.write(items[index] | score))
-                write(keys[index], score)
+                write(keys[index], score, explainer.write(items[index] | score) if explainer else [])
 
-        fresh = score_items(evaluator, settings, [items[index] for index in pending], on_score=on_score)
-    result = dict(zip(pending, fresh, strict=True))
-
-    if distributed.rank() == 0:
-        rows = (item | (result.get(index) or scores[keys[index]]) for index, item in enumerate(items))
-        write_predictions(out / "predictions.csv", rows)
-        skipped = breasts.skipped if breasts else []
-        write_csv(out / "skipped.csv", ("path", "reason"), skipped)
-        unscored = sum(score["probability"] is None for score in fresh)
-        logger.info(f"Wrote {out / 'predictions.csv'}: {len(items) - unscored} breasts scored, {unscored} not.")
-        if skipped:
-            logger.info(f"{len(skipped)} files belong to no breast: see {out / 'skipped.csv'}.")
-        for caution in cautions(settings):
-            logger.info(caution)
-    distributed.gather(None)  # the result is written
-    journal.discard()
-    return out / "predictions.csv"
+        scores = score_items(evaluator, settings, [items[index] for index in pending], on_score=on_score)
+    fresh = dict(zip(pending, scores, strict=True))
+    return [fresh.get(index) or done[key] for index, key in enumerate(keys)]

@@ -68,12 +68,9 @@ def test_long_text_stays_in_its_tile(images, written):
     assert sum(line.startswith("why") for line in written) == preview.CAPTION_LINES - 2
 
 
-def test_a_shorter_list_leaves_no_stale_sheet(images):
+def test_a_long_list_takes_several_sheets(images):
     out = images / "out"
     assert len(write_preview(DataList(images, {"unlabelled": [item("a")] * 19}), out, image_size=(16, 16))) == 2
-    (out / "notes.png").touch()
-    write_preview(DataList(images, {"unlabelled": [item("a")]}), out)
-    assert sorted(path.name for path in out.iterdir()) == ["notes.png", "preview-0001.png"]
 
 
 def test_empty_list(images):

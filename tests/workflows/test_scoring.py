@@ -176,10 +176,11 @@ def test_a_reused_folder_never_mixes_two_results(trained_run, tmp_path):
     (out / "heatmaps" / "mine.png").touch()
     predict(trained_run, tmp_path / "images", out=out)
     assert [file.name for file in (out / "heatmaps").iterdir()] == ["mine.png"]
+    assert len(list(out.glob("earlier-1/heatmaps/*.png"))) == 4
     with pytest.raises(InputError, match="another command's results"):
         evaluate(trained_run, out=out)
-    (tmp_path / "metrics.json").touch()
-    with pytest.raises(InputError, match="another command's results"):
+    (tmp_path / "predictions.csv").write_text("mine")
+    with pytest.raises(InputError, match=r"predictions\.csv is in the way"):
         predict(trained_run, tmp_path / "images", out=tmp_path)
 
 

@@ -6,9 +6,9 @@ from pathlib import Path
 
 from monai_mvfusion import __version__
 from monai_mvfusion.cohort.datalist import VIEWS, DataList, Item, describe
-from monai_mvfusion.files import sha256, write_json
-from monai_mvfusion.runs.folder import mark_private
+from monai_mvfusion.files import require_empty, sha256, write_json
 from monai_mvfusion.runs.model import cautions
+from monai_mvfusion.runs.outputs import Outputs
 from monai_mvfusion.task import SCORE_KEYS
 from monai_mvfusion.workflows import Predictor
 
@@ -18,8 +18,14 @@ RESULTS = "results.json"
 
 
 def write_results(out: Path, predictor: Predictor, breasts: DataList, scored: Sequence[Item]) -> None:
-    """`scored` are the items of `breasts`, in order. results.json comes last, so it marks a finished run."""
-    mark_private(out)
+    """`scored` are the items of `breasts`, in order. The files appear together, and results.json last."""
+    with Outputs("deploy", RESULTS).writing(out) as draft:
+        require_empty(out)
+        summary = _write_draft(draft, predictor, breasts, scored)
+    logger.info(f"Wrote {out / RESULTS}: {summary}")
+
+
+def _write_draft(out: Path, predictor: Predictor, breasts: DataList, scored: Sequence[Item]) -> str:
     rows = []
     for item, breast in zip(breasts.items(), scored, strict=True):
         probability = breast["probability"]
@@ -41,4 +47,4 @@ def write_results(out: Path, predictor: Predictor, breasts: DataList, scored: Se
     )
     done = sum(row["probability"] is not None for row in rows)
     counts = f"{done} of {len(rows)} breasts scored, {len(breasts.skipped)} files skipped."
-    logger.info(" ".join([f"Wrote {out / RESULTS}: {counts}", *notes]))
+    return " ".join([counts, *notes])

@@ -58,15 +58,18 @@ def write_job(
     network = bundle.resolve(parser, "network_def")
 
     server, site = out / "app_server" / "config", out / "app_site" / "config"
-    save_tensors(server / FIRST_WEIGHTS, dict(network.state_dict()))
-    write_text(server / PLAN, plan.model_dump_json(indent=1))
+    save_tensors(server / FIRST_WEIGHTS, dict(network.state_dict()), private=False)
+    write_text(server / PLAN, plan.model_dump_json(indent=1), private=False)
     controller = {"id": "federation", "path": f"{COMPONENTS}.FederationController", "args": {}}
     executor = {"tasks": TASKS, "executor": {"path": f"{COMPONENTS}.SiteExecutor", "args": {}}}
-    write_json(server / "config_fed_server.json", {"format_version": 2, "workflows": [controller], "components": []})
-    write_json(site / "config_fed_client.json", {"format_version": 2, "executors": [executor], "components": []})
     everyone = {"min_clients": len(plan.sites), "mandatory_clients": plan.sites}
     deploy_map = {"app_server": ["server"], "app_site": plan.sites}
-    write_json(out / "meta.json", {"name": "mvfusion", "resource_spec": {}, "deploy_map": deploy_map} | everyone)
+    for file, content in (
+        (server / "config_fed_server.json", {"format_version": 2, "workflows": [controller], "components": []}),
+        (site / "config_fed_client.json", {"format_version": 2, "executors": [executor], "components": []}),
+        (out / "meta.json", {"name": "mvfusion", "resource_spec": {}, "deploy_map": deploy_map} | everyone),
+    ):
+        write_json(file, content, private=False)
     logger.info(f"Wrote a job for {len(plan.sites)} sites: {settings.recipe.epochs} epochs in {plan.rounds} rounds.")
     return out
 

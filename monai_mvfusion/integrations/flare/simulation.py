@@ -21,7 +21,7 @@ from monai_mvfusion.files import StrPath, locked, read_json, write_bytes, write_
 from monai_mvfusion.integrations.flare.job_folder import COMPONENTS, read_plan, write_job
 from monai_mvfusion.integrations.flare.server import SERVER_RUN, describe_round, only_phantoms
 from monai_mvfusion.integrations.flare.site import SITE_FILE, SITE_LOG, STOPPED
-from monai_mvfusion.runs.folder import RunFolder, mark_private
+from monai_mvfusion.runs.folder import RunFolder
 from monai_mvfusion.runs.model import cautions
 from monai_mvfusion.runs.resume import HOW_TO_REPLACE
 from monai_mvfusion.runs.seen import Seen, leave_out
@@ -153,10 +153,8 @@ def _check_lists(paths: list[Path], task: Task, *, single_views: bool) -> Seen:
 
 
 def _install(source: RunFolder, target: RunFolder, seen: Seen) -> None:
-    """Replace whatever run `target` held. Its settings go first and come last, so it is never a mixture of two."""
-    target.remove_model(target.event_files)
-    copy_bundle(CONFIGS, target.root)
-    mark_private(target.root)
-    seen.save(target.seen)
-    for part in ("history", "weights", "settings"):
-        write_bytes(getattr(target, part), getattr(source, part).read_bytes())
+    with target.replacing(target.event_files) as new:
+        copy_bundle(CONFIGS, new.root)
+        seen.save(new.seen)
+        for part in ("history", "weights", "settings"):
+            write_bytes(getattr(new, part), getattr(source, part).read_bytes())

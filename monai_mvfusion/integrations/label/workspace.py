@@ -12,7 +12,7 @@ from pydantic import BaseModel
 from monai_mvfusion.cohort.datalist import Item, load_datalist
 from monai_mvfusion.cohort.index import find_breasts
 from monai_mvfusion.errors import InputError
-from monai_mvfusion.files import StrPath, locked, require_empty, sha256
+from monai_mvfusion.files import StrPath, create_file, locked, require_empty, sha256
 from monai_mvfusion.integrations.label.store import LabelStore
 from monai_mvfusion.runs.folder import RunFolder, mark_private
 from monai_mvfusion.task import Task
@@ -95,8 +95,7 @@ def open_workspace(
         digest, task = sha256(opened.folder.weights), opened.settings.task
     breasts = find_breasts(studies, classes=task.classes, **index_options)
 
-    folder.mkdir(parents=True, exist_ok=True)
-    (folder / _MARKER).touch()
+    create_file(folder / _MARKER)
     with locked(folder):
         workspace = Workspace(
             folder=folder,

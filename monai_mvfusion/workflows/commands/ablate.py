@@ -9,7 +9,8 @@ from monai_mvfusion.errors import InputError, check_choice, flag
 from monai_mvfusion.evaluation.paper_tables import TABLES
 from monai_mvfusion.files import StrPath
 from monai_mvfusion.reports.ablation import write_ablation
-from monai_mvfusion.runs.folder import RunFolder, mark_private
+from monai_mvfusion.runs.folder import RunFolder
+from monai_mvfusion.runs.outputs import Outputs
 from monai_mvfusion.training import distributed
 from monai_mvfusion.validation import Count, checked
 from monai_mvfusion.workflows.held_out import check_request, train_and_score
@@ -30,17 +31,19 @@ def ablate(
     test = source.resolved("test")
     if len({item["label"] for item in test}) < 2:
         raise InputError(f"The test section of {datalist} needs breasts of both classes.")
-    mark_private(out)
 
-    variants, first = [], None
-    for variant in layout.rows:
-        chosen, scored = ids | dict(layout.fixed) | variant | {"preset": preset}, []
-        for seed in range(first_seed, first_seed + seeds):
-            run = RunFolder(out / "runs" / "-".join([*variant.values(), f"seed{seed}"]))
-            logger.info(f"Model {run.root.name}")
-            first = first or run
-            scored.append(train_and_score(datalist, run, test, chosen | {"seed": seed}, first=first, each_view=False))
-        variants.append((variant, scored))
-    written = distributed.from_leader(lambda: write_ablation(out, layout, variants, demo=source.demo))
+    with Outputs("ablate", "ablation.csv", "ablation.md", "ablation.png").writing(out) as draft:
+        variants, first = [], None
+        for variant in layout.rows:
+            chosen, scored = ids | dict(layout.fixed) | variant | {"preset": preset}, []
+            for seed in range(first_seed, first_seed + seeds):
+                run = RunFolder(out / "runs" / "-".join([*variant.values(), f"seed{seed}"]))
+                logger.info(f"Model {run.root.name}")
+                first = first or run
+                scored.append(
+                    train_and_score(datalist, run, test, chosen | {"seed": seed}, first=first, each_view=False)
+                )
+            variants.append((variant, scored))
+        written = distributed.from_leader(lambda: write_ablation(draft, layout, variants, demo=source.demo))
     logger.info(f"Wrote {', '.join(path.name for path in written)} in {out}")
-    return written
+    return [out / path.name for path in written]

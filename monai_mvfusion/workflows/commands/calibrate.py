@@ -9,8 +9,9 @@ from monai_mvfusion.errors import InputError
 from monai_mvfusion.evaluation.calibration import Calibration, logits_of
 from monai_mvfusion.evaluation.decisions import fit_decisions
 from monai_mvfusion.files import StrPath, require_empty, write_bytes
-from monai_mvfusion.runs.folder import RunFolder, mark_private
+from monai_mvfusion.runs.folder import RunFolder
 from monai_mvfusion.runs.model import cautions, save_model
+from monai_mvfusion.runs.outputs import Outputs
 from monai_mvfusion.runs.seen import UNKNOWN_OVERLAP, Seen, leave_out
 from monai_mvfusion.runs.settings import Settings
 from monai_mvfusion.runs.training_data import require_files
@@ -43,11 +44,12 @@ def calibrate(
     Args:
         prevalence: the share of positive breasts that the probabilities are to follow, if not the section's own.
     """
-    target = RunFolder(Path(out))
-    require_empty(target.root)
     if section == "test":
         raise InputError("A threshold is never fitted on the test section. Use --section validation, or all.")
-    with Predictor(model, trust=trust, **ids) as predictor:
+    outputs = Outputs("calibrate", "models/settings.json")
+    require_empty(Path(out))
+    with outputs.writing(out) as draft, Predictor(model, trust=trust, **ids) as predictor:
+        target = RunFolder(draft)
         source, seen = predictor.model.folder, Seen.read(predictor.model.folder.seen)
         settings, task = predictor.settings, predictor.settings.task
         if sensitivity is not None or specificity is not None:
@@ -81,7 +83,6 @@ def calibrate(
             settings = settings.changed(outcome=outcome)
 
         copy_bundle(predictor.model.configs, target.root)
-        mark_private(target.root)
         seen.plus(validated=rows).save(target.seen)
         for old_file, new_file in ((source.history, target.history), (source.datalist, target.datalist)):
             if old_file.exists():
@@ -90,5 +91,5 @@ def calibrate(
 
     for note in cautions(settings) + [UNKNOWN_OVERLAP] * (not seen.complete):
         logger.info(note)
-    logger.info(f"Wrote {target.root}: calibrated on {len(rows)} breasts, {settings.threshold_text}.")
+    logger.info(f"Wrote {out}: calibrated on {len(rows)} breasts, {settings.threshold_text}.")
     return settings

@@ -8,8 +8,9 @@ from monai_mvfusion.cohort.datalist import SPLIT_SECTIONS, DataList, Item, load_
 from monai_mvfusion.cohort.splits import fold_items, split_items
 from monai_mvfusion.evaluation.metrics import count_breasts
 from monai_mvfusion.files import StrPath
-from monai_mvfusion.runs.folder import RunFolder, mark_private
-from monai_mvfusion.runs.results import write_evidence
+from monai_mvfusion.runs.folder import RunFolder
+from monai_mvfusion.runs.outputs import Outputs
+from monai_mvfusion.runs.results import EVIDENCE_FILES, write_evidence
 from monai_mvfusion.runs.settings import Settings
 from monai_mvfusion.training import distributed
 from monai_mvfusion.workflows.held_out import check_request, train_and_score
@@ -28,36 +29,38 @@ def crossval(datalist: StrPath, out: StrPath, *, folds: int = 5, preset: str = "
     source = load_datalist(datalist, root=ids.pop("dataset_dir", None))
     labelled = source.items(*SPLIT_SECTIONS) + [item for item in source.items("unlabelled") if "label" in item]
     parts = fold_items([item for item in labelled if not item.get("status")], folds, seed=seed)
-    mark_private(out)
-
-    rows: list[Item] = []
-    runs = [RunFolder(out / f"fold-{number}") for number in range(1, folds + 1)]
-    for run, held_out in zip(runs, parts, strict=True):
-        logger.info(f"Fold {runs.index(run) + 1} of {folds}")
-        others = [item for part in parts if part is not held_out for item in part]
-        training, validation = split_items(others, (1 - VALIDATION_SHARE, VALIDATION_SHARE), seed=seed)
-        fold = DataList(
-            source.root,
-            {"training": training, "validation": validation, "test": held_out},
-            demo=source.demo,
-            task=source.task,
-        )
-        listed, test = run.root.with_suffix(".json"), fold.resolved("test")
-        fold.save(listed)
-        rows += train_and_score(listed, run, test, ids | {"preset": preset}, first=runs[0], each_view=True)
 
     note = (
         f"Out-of-fold scores from {folds} folds, grouped by patient. Each fold has its own calibration and threshold."
     )
-    return distributed.from_leader(
-        lambda: write_evidence(
-            out,
-            title="Cross-validation",
-            rows=rows,
-            settings=Settings.read(runs[0].settings),
-            runs=runs,
-            cohort={f"fold {number}": count_breasts(part) for number, part in enumerate(parts, 1)},
-            notes=[note],
-            facts={"folds": folds},
+    rows: list[Item] = []
+    runs = [RunFolder(out / f"fold-{number}") for number in range(1, folds + 1)]
+    with Outputs("crossval", *EVIDENCE_FILES, "fold-[0-9]*.json").writing(out) as draft:
+        for run, held_out in zip(runs, parts, strict=True):
+            logger.info(f"Fold {runs.index(run) + 1} of {folds}")
+            others = [item for part in parts if part is not held_out for item in part]
+            training, validation = split_items(others, (1 - VALIDATION_SHARE, VALIDATION_SHARE), seed=seed)
+            fold = DataList(
+                source.root,
+                {"training": training, "validation": validation, "test": held_out},
+                demo=source.demo,
+                task=source.task,
+            )
+            listed, test = draft / f"{run.root.name}.json", fold.resolved("test")
+            fold.save(listed)
+            rows += train_and_score(listed, run, test, ids | {"preset": preset}, first=runs[0], each_view=True)
+
+        metrics = distributed.from_leader(
+            lambda: write_evidence(
+                draft,
+                title="Cross-validation",
+                rows=rows,
+                settings=Settings.read(runs[0].settings),
+                runs=runs,
+                cohort={f"fold {number}": count_breasts(part) for number, part in enumerate(parts, 1)},
+                notes=[note],
+                facts={"folds": folds},
+            )
         )
-    )
+    logger.info(f"Wrote {', '.join(EVIDENCE_FILES)} in {out}")
+    return metrics

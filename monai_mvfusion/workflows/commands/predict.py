@@ -10,6 +10,7 @@ from monai_mvfusion.runs.model import open_model
 from monai_mvfusion.training import distributed
 from monai_mvfusion.workflows import bundle
 from monai_mvfusion.workflows.bundle import as_ids
+from monai_mvfusion.workflows.prediction import PREDICTION
 
 
 def predict(
@@ -31,6 +32,7 @@ def predict(
     if index_options and not Path(source).is_dir():
         raise InputError(f"{flag(next(iter(index_options)))} applies to a folder of images, not to {source}.")
     distributed.join_group()
+    distributed.from_leader(lambda: PREDICTION.check(out))
     with open_model(model, trust=trust) as opened:
         ids = as_ids(ids | {"output_dir": out, "bundle_root": opened.folder.root})
         parser = bundle.parse(["inference.json"], ids, configs=opened.configs)

@@ -7,7 +7,7 @@ from typing import Any
 from monai_mvfusion.cohort.datalist import load_datalist
 from monai_mvfusion.files import StrPath
 from monai_mvfusion.reports.preview import write_preview
-from monai_mvfusion.runs.folder import mark_private
+from monai_mvfusion.runs.outputs import Outputs
 from monai_mvfusion.workflows.bundle import requested_settings
 
 logger = logging.getLogger(__name__)
@@ -17,7 +17,7 @@ def preview(datalist: StrPath, out: StrPath, *, preset: str = "default", **ids: 
     """Draw contact sheets of what a training with the same `preset` and `ids` would see."""
     preprocessing = requested_settings(preset, ids | {"datalist": datalist}).preprocessing
     breasts = load_datalist(datalist, root=ids.get("dataset_dir"))
-    mark_private(Path(out))
-    sheets = write_preview(breasts, Path(out), image_size=preprocessing.image_size, crop=preprocessing.crop)
+    with Outputs("preview", "preview-[0-9][0-9][0-9][0-9]*.png").writing(out) as draft:
+        sheets = write_preview(breasts, draft, image_size=preprocessing.image_size, crop=preprocessing.crop)
     logger.info(f"Wrote {len(sheets)} contact sheets in {out}")
-    return sheets
+    return [Path(out) / sheet.name for sheet in sheets]
