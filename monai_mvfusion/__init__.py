@@ -6,17 +6,18 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from monai_mvfusion.imaging import read_mammogram
     from monai_mvfusion.networks import MultiViewFusionNet
-    from monai_mvfusion.runs.model import load_network
+    from monai_mvfusion.runs.model import load_network, load_transform
     from monai_mvfusion.transforms import LoadViewPaird, MammogramReader
 
 __version__ = "0.2.0"
-__all__ = ["LoadViewPaird", "MammogramReader", "MultiViewFusionNet", "load_network", "read_mammogram"]
+__all__ = ["LoadViewPaird", "MammogramReader", "MultiViewFusionNet", "load_network", "load_transform", "read_mammogram"]
 
 _HOMES = {
     "LoadViewPaird": "transforms",
     "MammogramReader": "transforms",
     "MultiViewFusionNet": "networks",
     "load_network": "runs.model",
+    "load_transform": "runs.model",
     "read_mammogram": "imaging",
 }
 

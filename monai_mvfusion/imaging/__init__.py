@@ -2,11 +2,15 @@
 
 from monai_mvfusion.imaging.cache import ImageFacts, ViewCache
 from monai_mvfusion.imaging.header import MAX_FILE_BYTES, MAX_PIXELS, Header, Person
-from monai_mvfusion.imaging.layout import Layout, Placement, find_layout
+from monai_mvfusion.imaging.layout import Layout, find_layout
+from monai_mvfusion.imaging.placement import Placement
 from monai_mvfusion.imaging.prepare import (
     DEFAULT_IMAGE_SIZE,
     PREPROCESSING_VERSION,
+    RECIPE_CROP,
+    Crop,
     PreparedView,
+    check_crop,
     check_image_size,
     prepare_view,
     to_unit_range,
@@ -18,6 +22,8 @@ __all__ = [
     "MAX_FILE_BYTES",
     "MAX_PIXELS",
     "PREPROCESSING_VERSION",
+    "RECIPE_CROP",
+    "Crop",
     "Header",
     "ImageFacts",
     "Layout",
@@ -26,6 +32,7 @@ __all__ = [
     "Placement",
     "PreparedView",
     "ViewCache",
+    "check_crop",
     "check_image_size",
     "find_layout",
     "prepare_view",

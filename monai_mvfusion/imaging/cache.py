@@ -20,7 +20,17 @@ from monai_mvfusion.files import StrPath, atomic_path
 from monai_mvfusion.imaging import prepare
 from monai_mvfusion.imaging.fingerprints import file_checksum, signature
 from monai_mvfusion.imaging.header import Side
-from monai_mvfusion.imaging.prepare import DEFAULT_IMAGE_SIZE, check_image_size, layout_of, prepare_view
+from monai_mvfusion.imaging.placement import Placement
+from monai_mvfusion.imaging.prepare import (
+    DEFAULT_IMAGE_SIZE,
+    RECIPE_CROP,
+    Crop,
+    PreparedView,
+    check_crop,
+    check_image_size,
+    layout_of,
+    prepare_view,
+)
 from monai_mvfusion.imaging.read import read_mammogram
 
 logger = logging.getLogger(__name__)
@@ -77,18 +87,21 @@ class ViewCache:
         self._entries = self.folder / "prepared-views"
         self._writable = True
 
-    def levels(self, path: StrPath, image_size: Sequence[int], *, crop: bool = True, store: bool = True) -> np.ndarray:
-        """`prepare_view(path, image_size, crop=crop).levels`. With `store=False` a miss adds no entry."""
+    def view(self, path: StrPath, image_size: Sequence[int], *, crop: Crop = True, store: bool = True) -> PreparedView:
+        """`prepare_view(path, image_size, crop=crop)`. With `store=False` a miss adds no entry."""
         size, source = check_image_size(image_size), _Source.of(path)
         entry = self._view_entry(source, size, crop)
         if (content := _read(entry)) is not None:
-            return np.frombuffer(content, "<u2").reshape(size).astype(np.uint16)
+            return _unpack_view(content, size)
         if store:
             source.settle()
-        levels = prepare_view(path, size, crop=crop).levels
+        view = prepare_view(path, size, crop=crop)
         if store:
-            self._write(entry, source, levels.astype("<u2").tobytes())
-        return levels
+            self._write(entry, source, _pack_view(view))
+        return view
+
+    def levels(self, path: StrPath, image_size: Sequence[int], *, crop: Crop = True, store: bool = True) -> np.ndarray:
+        return self.view(path, image_size, crop=crop, store=store).levels
 
     def facts(self, path: StrPath, *, keep_view: bool = False) -> ImageFacts:
         """`keep_view` also stores the default view from the same decoding, unless it would be larger than the image."""
@@ -99,8 +112,8 @@ class ViewCache:
         image = read_mammogram(path)
         fingerprints = signature(image), file_checksum(path, whole=True)
         if keep_view and image.stored.size >= DEFAULT_IMAGE_SIZE[0] * DEFAULT_IMAGE_SIZE[1]:
-            view = prepare_view(image, DEFAULT_IMAGE_SIZE)
-            self._write(self._view_entry(source, DEFAULT_IMAGE_SIZE, True), source, view.levels.astype("<u2").tobytes())
+            view = prepare_view(image, DEFAULT_IMAGE_SIZE, crop=RECIPE_CROP)
+            self._write(self._view_entry(source, DEFAULT_IMAGE_SIZE, RECIPE_CROP), source, _pack_view(view))
             facts = ImageFacts(image.digest, view.chest_wall, view.doubts, *fingerprints)
         else:
             layout = layout_of(image)
@@ -130,8 +143,8 @@ class ViewCache:
     def _facts_entry(self, source: _Source) -> Path:
         return self._entry(source, *(field.name for field in fields(ImageFacts)))
 
-    def _view_entry(self, source: _Source, size: tuple[int, int], crop: bool) -> Path:
-        return self._entry(source, "view", size, bool(crop))
+    def _view_entry(self, source: _Source, size: tuple[int, int], crop: Crop) -> Path:
+        return self._entry(source, "view", size, check_crop(crop))
 
     def _entry(self, source: _Source, *settings: object) -> Path:
         key = hashlib.sha256(ascii((prepare.PREPROCESSING_VERSION, source, settings)).encode()).hexdigest()[:40]
@@ -156,6 +169,17 @@ class ViewCache:
                 self.folder,
                 error.strerror,
             )
+
+
+def _pack_view(view: PreparedView) -> bytes:
+    facts = [view.placement.numbers(), view.chest_wall, view.doubts]
+    return view.levels.astype("<u2").tobytes() + json.dumps(facts).encode()
+
+
+def _unpack_view(content: memoryview, size: tuple[int, int]) -> PreparedView:
+    levels = np.frombuffer(content, "<u2", count=size[0] * size[1]).reshape(size).astype(np.uint16)
+    numbers, chest_wall, doubts = json.loads(bytes(content[levels.nbytes :]))
+    return PreparedView(levels, Placement.from_numbers(numbers), chest_wall, tuple(doubts))
 
 
 def _checksum(entry: Path, content: bytes | memoryview) -> bytes:

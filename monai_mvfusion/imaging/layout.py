@@ -1,51 +1,32 @@
-"""How the breast lies in an image, and the way back from a prepared view to the image as stored."""
+"""How the breast lies in an image: which way up, on which side, and where."""
 
 from dataclasses import dataclass
 
 import cv2
 import numpy as np
 
+from monai_mvfusion.imaging.anatomy.borders import tight_mask
+from monai_mvfusion.imaging.anatomy.content import has_structure, white_share
+from monai_mvfusion.imaging.anatomy.outline import SMALLEST_JUDGED_SIDE, box_of, breast_mask, find_body, find_tissue
+from monai_mvfusion.imaging.corrections import MOSTLY_WHITE
 from monai_mvfusion.imaging.header import Side
-from monai_mvfusion.imaging.outline import box_of, breast_mask, find_body, find_tissue, looks_inverted
-from monai_mvfusion.imaging.sampling import resize, sample_grid
+from monai_mvfusion.imaging.placement import Placement, upright
+from monai_mvfusion.imaging.sampling import brightness_sample, resize, sample_grid
 
 NO_OUTLINE = "no breast outline found, so the whole image is used"
-INVERTED = "the background is brighter than the breast, so the image may be inverted"
 UNCLEAR_SIDE = "the side of the chest wall is unclear"
 TURNED = "the breast lay on its side with no orientation tag; it was turned and may be upside down"
 ON_ITS_SIDE = "the breast seems to lie on its side, against its orientation tag"
 UPSIDE_DOWN_CC = "by its orientation tag this is either upside down or the other breast"
-WASHED_OUT = "most of the breast is pure white, so the window may not fit the pixel values"
+WASHED_OUT = "most of the breast is pure white, so detail may be lost"
+NO_BREAST = "no breast: the image shows only noise, an even background or a marker"
+ALL_WHITE = "washed out: the breast is pure white, with no detail left in the file"
 
+_ALL_WHITE = 0.85  # of the breast
+_SMALLEST_AREA = 0.015  # of the image; a smaller body may be a marker
 _THUMBNAIL_SIDE = 256
 _FAT_FROM = 0.3  # of the way from the stored value of air to that of visible tissue
 _FAT_LEVEL = 8
-
-
-@dataclass(frozen=True)
-class Placement:
-    """An image of `shape` was turned anticlockwise, then perhaps mirrored, then cut to `box`."""
-
-    shape: tuple[int, int]
-    quarter_turns: int
-    mirrored: bool
-    box: tuple[int, int, int, int]
-    """Top, bottom, left and right, with the ends left out."""
-
-    def cut(self, image: np.ndarray) -> np.ndarray:
-        """The part of an image as stored that the network sees, as a view."""
-        top, bottom, left, right = self.box
-        return _upright(image, self.quarter_turns, self.mirrored)[top:bottom, left:right]
-
-    def restore(self, array: np.ndarray) -> np.ndarray:
-        """Lay a 2D map of the network's input, at any resolution, over the image as stored. It is 0 elsewhere."""
-        array = np.ascontiguousarray(array, np.float32)
-        if array.ndim != 2:
-            raise ValueError(f"expected a 2D map, got shape {array.shape}")
-        restored = np.zeros(self.shape, np.float32)
-        seen = self.cut(restored)
-        seen[:] = resize(array, (seen.shape[0], seen.shape[1]))
-        return restored
 
 
 @dataclass(frozen=True, eq=False)
@@ -56,21 +37,25 @@ class Layout:
     breast: Placement
     mask: np.ndarray | None
     doubts: tuple[str, ...]
+    refusal: str | None
+    """Why there is nothing to score in the image."""
 
     @property
     def chest_wall(self) -> Side:
         return "R" if self.whole.mirrored else "L"
 
 
-def find_layout(image: np.ndarray, *, table: np.ndarray | None = None, quarter_turns: int | None = None) -> Layout:
+def find_layout(
+    image: np.ndarray, *, table: np.ndarray | None = None, quarter_turns: int | None = None, tight: bool = False
+) -> Layout:
     """Find the breast in a 2D image of brightness in 0..1, or of stored values with their `table` of brightness.
 
     `quarter_turns` comes from the header. Without it, the pixels decide whether the image lies on its side.
+    `tight` also leaves out film borders that touch the breast, and the thin skin above and below it.
     """
     doubts = []
     thumbnail = _thumbnail(image, table)
-    inverted = looks_inverted(thumbnail)
-    tissue = None if inverted else find_tissue(thumbnail)
+    tissue = find_tissue(thumbnail)
     body = None if tissue is None else find_body(tissue)
 
     turns = quarter_turns or 0
@@ -78,7 +63,7 @@ def find_layout(image: np.ndarray, *, table: np.ndarray | None = None, quarter_t
         doubts.append(TURNED if quarter_turns is None else ON_ITS_SIDE)
         turns = more_turns if quarter_turns is None else turns
     if body is None:
-        mirrored = _is_brighter_at_right(np.rot90(255 - thumbnail if inverted else thumbnail, turns))
+        mirrored = _is_brighter_at_right(np.rot90(thumbnail, turns))
     else:
         lean = _lean_to_left(np.rot90(body, turns))
         mirrored = lean < 0
@@ -88,19 +73,29 @@ def find_layout(image: np.ndarray, *, table: np.ndarray | None = None, quarter_t
     shape = image.shape[0], image.shape[1]
     rows, columns = shape[::-1] if turns % 2 else shape
     whole = Placement(shape, turns, mirrored, (0, rows, 0, columns))
-    thumbnail = _upright(thumbnail, turns, mirrored)
-    mask = None if tissue is None or body is None else breast_mask(_upright(tissue, turns, mirrored).copy(), thumbnail)
-    if mask is None:
-        return Layout(whole, whole, None, (*doubts, INVERTED if inverted else NO_OUTLINE))
-    if (thumbnail[mask > 0] == 255).mean() > 0.6:
+    white = white_share(thumbnail, body)
+    if white > MOSTLY_WHITE:
         doubts.append(WASHED_OUT)
+    refusal = _refusal(brightness_sample(image, table), tissue, body, white)
+
+    thumbnail = upright(thumbnail, turns, mirrored)
+    mask = None if tissue is None or body is None else breast_mask(upright(tissue, turns, mirrored).copy(), thumbnail)
+    if mask is None:
+        return Layout(whole, whole, None, (*doubts, NO_OUTLINE), refusal)
+    if tight:
+        mask = tight_mask(thumbnail, mask)
     down, across = box_of(mask)
     box = (*_scale(down, rows, mask.shape[0]), *_scale(across, columns, mask.shape[1]))
-    return Layout(whole, Placement(shape, turns, mirrored, box), mask[down, across], tuple(doubts))
+    return Layout(whole, Placement(shape, turns, mirrored, box), mask[down, across], tuple(doubts), refusal)
 
 
-def _upright(image: np.ndarray, quarter_turns: int, mirrored: bool) -> np.ndarray:
-    return np.rot90(image, quarter_turns)[:, :: -1 if mirrored else 1]
+def _refusal(sample: np.ndarray, tissue: np.ndarray | None, body: np.ndarray | None, white: float) -> str | None:
+    if min(sample.shape) < SMALLEST_JUDGED_SIDE:
+        return None
+    markers = tissue if body is None or body.mean() < _SMALLEST_AREA else None
+    if not has_structure(sample, markers):
+        return NO_BREAST
+    return ALL_WHITE if white > _ALL_WHITE else None
 
 
 def _thumbnail(image: np.ndarray, table: np.ndarray | None) -> np.ndarray:

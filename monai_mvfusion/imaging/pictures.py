@@ -64,7 +64,7 @@ def _is_stack(picture: Any) -> bool:
 
 
 def _decode(stream: BinaryIO, picture: Any, mirror: bool, turns: int) -> tuple[np.ndarray, Grayscale]:
-    if picture.mode not in ("L", "LA", "P", "RGB", "RGBA", "I", "F") and not picture.mode.startswith("I;16"):
+    if picture.mode not in ("1", "L", "LA", "P", "RGB", "RGBA", "I", "F") and not picture.mode.startswith("I;16"):
         raise UnusableError(f"unsupported: {picture.format} pixel mode {picture.mode}; save it as grayscale")
     stream.seek(0)
     data, inverted = stream.read(), False
@@ -82,6 +82,7 @@ def _decode(stream: BinaryIO, picture: Any, mirror: bool, turns: int) -> tuple[n
         elif image.ndim == 3 and picture.tag_v2.get(TiffImagePlugin.PLANAR_CONFIGURATION) == 2:
             image = np.moveaxis(image, 0, -1)
     gray = image if image.ndim == 2 else _to_gray(image)
+    gray = gray.astype(np.uint8) if gray.dtype == bool else gray
     return np.rot90(gray[:, ::-1] if mirror else gray, turns), Grayscale(inverted=inverted)
 
 

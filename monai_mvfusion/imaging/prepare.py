@@ -3,19 +3,25 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from numbers import Integral
+from typing import Literal
 
 import cv2
 import numpy as np
 
-from monai_mvfusion.errors import InputError
+from monai_mvfusion.errors import ImageError, InputError
 from monai_mvfusion.files import StrPath
 from monai_mvfusion.imaging.header import MAX_PIXELS, Side
-from monai_mvfusion.imaging.layout import UPSIDE_DOWN_CC, Layout, Placement, find_layout
+from monai_mvfusion.imaging.layout import UPSIDE_DOWN_CC, Layout, find_layout
+from monai_mvfusion.imaging.placement import Placement
 from monai_mvfusion.imaging.read import Mammogram, read_mammogram
 from monai_mvfusion.imaging.sampling import look_up, resize
 
-# Raise this with any change that alters a prepared view: cached views and trained models depend on it.
-PREPROCESSING_VERSION = 1
+# The version renews the cache and applies to every model, so raise it only for a change that corrects wrong input.
+# Any other change is a new setting, such as another Crop, which a model stores and keeps. The golden tests guard this.
+PREPROCESSING_VERSION = 2
+
+Crop = bool | Literal["tight"]
+RECIPE_CROP: Crop = "tight"  # what new models are trained with
 DEFAULT_IMAGE_SIZE = (1024, 512)
 WHITE = 65535
 
@@ -29,6 +35,7 @@ class PreparedView:
     chest_wall: Side
     """The edge of the upright image at which the chest wall lay. A left breast normally has "L"."""
     doubts: tuple[str, ...]
+    """What was corrected in the image, or is still in doubt."""
 
     @property
     def pixels(self) -> np.ndarray:
@@ -49,21 +56,34 @@ def check_image_size(image_size: Sequence[int]) -> tuple[int, int]:
     return int(lengths[0]), int(lengths[1])
 
 
-def layout_of(image: Mammogram) -> Layout:
+def check_crop(crop: object) -> Crop:
+    if crop == "tight":
+        return "tight"
+    if crop not in (True, False):
+        raise InputError(f"crop must be tight, True or False; got {crop!r}")
+    return bool(crop)
+
+
+def layout_of(image: Mammogram, *, tight: bool = False) -> Layout:
+    """The layout, with all doubts about the image. Raises ImageError if it shows no breast that can be scored."""
     turns = image.header.quarter_turns
-    layout = find_layout(image.stored, table=image.table, quarter_turns=turns)
+    layout = find_layout(image.stored, table=image.table, quarter_turns=turns, tight=tight)
+    if layout.refusal:
+        raise ImageError(image.header.path, layout.refusal)
+    doubts = (*image.header.doubts, *image.doubts, *layout.doubts)
     # A CC turned half round looks just like the other breast's, so turning it back could hide a wrong side.
-    return replace(layout, doubts=(*layout.doubts, UPSIDE_DOWN_CC)) if (image.view, turns) == ("CC", 2) else layout
+    return replace(layout, doubts=(*doubts, UPSIDE_DOWN_CC) if (image.view, turns) == ("CC", 2) else doubts)
 
 
-def prepare_view(source: StrPath | Mammogram, image_size: Sequence[int], *, crop: bool = True) -> PreparedView:
+def prepare_view(source: StrPath | Mammogram, image_size: Sequence[int], *, crop: Crop = True) -> PreparedView:
     """Stand the image upright with its chest wall on the left, and stretch it to `image_size` (height, width).
 
-    With `crop`, only the box around the breast is kept, and all in it that is not breast turns black.
+    With `crop`, only the box around the breast is kept, and all in it that is not breast turns black. "tight" also cuts
+    off film borders that touch the breast. Raises ImageError for a file that is unreadable or shows no breast.
     """
-    size = check_image_size(image_size)
+    size, crop = check_image_size(image_size), check_crop(crop)
     image = source if isinstance(source, Mammogram) else read_mammogram(source)
-    layout = layout_of(image)
+    layout = layout_of(image, tight=crop == "tight")
     placement = layout.breast if crop else layout.whole
     table = np.rint(image.table * WHITE).astype(np.uint16)
     levels = resize(look_up(table, placement.cut(image.stored)), size)

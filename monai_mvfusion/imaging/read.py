@@ -13,6 +13,7 @@ import numpy as np
 
 from monai_mvfusion.errors import ImageError
 from monai_mvfusion.files import StrPath
+from monai_mvfusion.imaging.corrections import corrected_table
 from monai_mvfusion.imaging.dicom.header import open_dicom
 from monai_mvfusion.imaging.dicom.tags import PREAMBLE_BYTES, has_preamble, starts_with_element
 from monai_mvfusion.imaging.grayscale import Grayscale
@@ -29,6 +30,8 @@ class Mammogram:
     header: Header
     stored: np.ndarray = field(repr=False)
     table: np.ndarray = field(repr=False)
+    doubts: tuple[str, ...] = ()
+    """What was corrected in the brightness, such as a negative that was turned back, or is in doubt about it."""
 
     @cached_property
     def pixels(self) -> np.ndarray:
@@ -73,7 +76,7 @@ def read_mammogram(path: StrPath) -> Mammogram:
     lowest, highest = int(stored.min()), int(stored.max())
     if lowest == highest:
         raise ImageError(path, "blank: every pixel has the same value")
-    image = Mammogram(header, stored, grayscale.table(stored, lowest, highest))
+    image = Mammogram(header, stored, *corrected_table(stored, grayscale, lowest, highest))
     if np.ptp(image.table[sample_grid(stored, 64)]) == 0 and np.ptp(image.pixels) == 0:
         raise ImageError(path, "blank: its window or padding leaves every pixel with the same brightness")
     return image

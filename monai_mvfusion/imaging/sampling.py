@@ -16,6 +16,13 @@ def sample_grid(image: np.ndarray, side: int = 512) -> np.ndarray:
     return image[rows].take(columns, axis=1)
 
 
+def brightness_sample(image: np.ndarray, table: np.ndarray | None) -> np.ndarray:
+    """At most 128 pixels a side, in 8 bits: of stored values with their `table`, or of brightness in 0..1."""
+    sample = sample_grid(image, 128)
+    brightness = sample if table is None else table[sample]
+    return cv2.convertScaleAbs(np.ascontiguousarray(brightness, np.float32), alpha=255)
+
+
 def _symmetric_positions(length: int, step: float) -> np.ndarray:
     half = max(1, round(length / step / 2))
     first = ((np.arange(half) + 0.5) * length / (2 * half)).astype(np.intp)

@@ -12,7 +12,7 @@ from PIL import Image, ImageDraw, ImageFont
 from monai_mvfusion.cohort.datalist import SECTIONS, VIEWS, DataList, Item
 from monai_mvfusion.errors import ImageError, InputError
 from monai_mvfusion.files import atomic_path
-from monai_mvfusion.imaging import DEFAULT_IMAGE_SIZE, ViewCache, check_image_size
+from monai_mvfusion.imaging import DEFAULT_IMAGE_SIZE, RECIPE_CROP, Crop, PreparedView, ViewCache, check_image_size
 from monai_mvfusion.imaging.sampling import resize
 from monai_mvfusion.parallel import thread_map
 from monai_mvfusion.progress import progress_bar
@@ -20,20 +20,20 @@ from monai_mvfusion.progress import progress_bar
 COLUMNS, ROWS = 6, 3
 VIEW_SIDE = 288
 LINE, CAPTION_LINES, GAP = 16, 6, 8
-PAPER, INK, ALERT = (40, 40, 44), (235, 235, 235), (255, 176, 60)
+PAPER, INK, ALERT, LESION = (40, 40, 44), (235, 235, 235), (255, 176, 60), (80, 220, 255)
 
 
 class _Tile(NamedTuple):
     standing: str  # its label and section
     item: Item
-    views: list[np.ndarray | None]
+    views: list[Image.Image | None]
     doubts: list[str]
 
 
 def write_preview(
-    datalist: DataList, out: Path, *, image_size: Sequence[int] = DEFAULT_IMAGE_SIZE, crop: bool = True
+    datalist: DataList, out: Path, *, image_size: Sequence[int] = DEFAULT_IMAGE_SIZE, crop: Crop = RECIPE_CROP
 ) -> list[Path]:
-    """Write preview-0001.png, ... into `out`, with CC beside MLO and doubtful breasts first, and return their paths."""
+    """Write preview-0001.png, ... into `out`, and return their paths. Doubtful breasts come first."""
     size, out, cache = check_image_size(image_size), Path(out), ViewCache()
     breasts = [(section, item) for section in SECTIONS for item in datalist.sections[section]]
     if not breasts:
@@ -53,11 +53,14 @@ def write_preview(
                     tile.doubts.append(f"no {view} view")
                 continue
             try:
-                levels = cache.levels(datalist.root / item[view], size, crop=crop, store=False)
-                tile.views[-1] = (resize(levels, (height, width)) >> 8).astype(np.uint8)
+                prepared = cache.view(datalist.root / item[view], size, crop=crop, store=False)
             except ImageError as error:
                 if error.reason not in item.get("status", ""):
                     tile.doubts.insert(0, f"{view}: {error.reason}")
+                continue
+            tile.views[-1] = _draw_view(prepared, item.get("lesions", {}).get(view, []), (height, width))
+            # The audit has usually flagged these, unless it was skipped or an earlier release made the list.
+            tile.doubts.extend(flag for doubt in prepared.doubts if (flag := f"{doubt}: {view}") not in tile.doubts)
         return tile
 
     count = -(-len(breasts) // (COLUMNS * ROWS))
@@ -78,6 +81,13 @@ def _soundness(item: Item) -> tuple[bool, bool, bool]:
     return not item.get("status"), not item.get("flags"), all(item[view] for view in VIEWS)
 
 
+def _draw_view(view: PreparedView, lesions: Sequence[Sequence[float]], size: tuple[int, int]) -> Image.Image:
+    picture = Image.fromarray((resize(view.levels, size) >> 8).astype(np.uint8)).convert("RGB")
+    for box in view.placement.boxes_to_view(lesions) * np.tile([size[1] - 1, size[0] - 1], 2):
+        ImageDraw.Draw(picture).rectangle(box.round().tolist(), outline=LESION)
+    return picture
+
+
 def _draw_sheet(
     tiles: list[_Tile], title: str, view_size: tuple[int, int], font: ImageFont.FreeTypeFont
 ) -> Image.Image:
@@ -92,7 +102,7 @@ def _draw_sheet(
         top = LINE + 2 * GAP + place // COLUMNS * (tile_height + GAP)
         for index, (name, view) in enumerate(zip(VIEWS, views, strict=True)):
             start = left + index * (width + 2)
-            sheet.paste(Image.new("L", (width, height)) if view is None else Image.fromarray(view), (start, top))
+            sheet.paste(Image.new("L", (width, height)) if view is None else view, (start, top))
             draw.text((start + width - 3, top + 3), name, ALERT if view is None else INK, font, anchor="ra")
         facts = f"{item['laterality']}, {standing}"
         lines = [(_wrap(text, font, tile_width, 1)[0], INK) for text in (item["patient"], facts)]

@@ -21,6 +21,7 @@ from monai_mvfusion.runs.archive import unpack, verify_checksums
 from monai_mvfusion.runs.folder import RunFolder
 from monai_mvfusion.runs.settings import DEMO_NOTE, Settings
 from monai_mvfusion.runs.swap import draft_folder, files_in, swap
+from monai_mvfusion.transforms import LoadViewPaird
 
 
 @dataclass(frozen=True)
@@ -64,6 +65,16 @@ def load_network(model: StrPath, *, trust: bool = False) -> MultiViewFusionNet:
     """
     with open_model(model, trust=trust) as opened:
         return opened.network()
+
+
+def load_transform(model: StrPath, *, trust: bool = False) -> LoadViewPaird:
+    """The `LoadViewPaird` with the image size and the crop that a run or an exported zip was trained with.
+
+    >>> image = load_transform("run")({"CC": "cc.dcm", "MLO": "mlo.dcm"})["image"]
+    >>> logits = load_network("run")(image[None])
+    """
+    with open_model(model, trust=trust) as opened:
+        return opened.settings.preprocessing.transform()
 
 
 def trained_settings(root: StrPath, *, shown_as: object = None) -> Settings:

@@ -6,13 +6,13 @@ from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
 import torch
-from pydantic import AfterValidator, Field
+from pydantic import AfterValidator, BeforeValidator, Field
 
 from monai_mvfusion import __version__
 from monai_mvfusion.cohort.datalist import VIEWS, Item
 from monai_mvfusion.errors import InputError, flag
 from monai_mvfusion.files import read_json
-from monai_mvfusion.imaging import PREPROCESSING_VERSION
+from monai_mvfusion.imaging import PREPROCESSING_VERSION, Crop, check_crop
 from monai_mvfusion.networks import AGGREGATIONS, FUSION_POINTS, POOLINGS, SKIPS
 from monai_mvfusion.networks.backbones import plain_name
 from monai_mvfusion.task import DEFAULT_TASK, Task
@@ -41,14 +41,22 @@ class Network(Part):
     skip_air: bool = False
 
 
+def _as_crop(value: object) -> Crop:
+    """MONAI's command line leaves `--crop false` as text."""
+    return check_crop({"true": True, "false": False}.get(str(value).lower(), value))
+
+
 class Preprocessing(Part):
     image_size: tuple[Side, Side]
-    crop: bool
-    version: Count = PREPROCESSING_VERSION
+    crop: Annotated[Crop, BeforeValidator(_as_crop)]
+    version: Count = PREPROCESSING_VERSION  # a record: later versions only correct wrong input, for every model
+
+    def transform(self, cache: Literal["off", "read", "write"] = "off") -> LoadViewPaird:
+        return LoadViewPaird(self.image_size, crop=self.crop, cache=cache)
 
     def load(self, breast: Item) -> torch.Tensor:
         """One breast as the network sees it, `[2, H, W]`."""
-        return LoadViewPaird(self.image_size, crop=self.crop, cache="read")(breast)["image"].as_tensor()
+        return self.transform("read")(breast)["image"].as_tensor()
 
 
 class Recipe(Part):
@@ -165,7 +173,7 @@ class Settings(Part):
 
     def choices(self) -> dict[str, Any]:
         """What the user chose, by config ID."""
-        return self.network.model_dump() | self.preprocessing.model_dump() | self.recipe.model_dump()
+        return self.network.model_dump() | self.preprocessing.model_dump(exclude={"version"}) | self.recipe.model_dump()
 
     def differences(self, wanted: "Settings") -> Iterator[str]:
         if self.task != wanted.task:

@@ -1,6 +1,7 @@
 """Load a breast's two views as the network's input."""
 
 from collections.abc import Hashable, Mapping, Sequence
+from itertools import chain
 from typing import Any, Literal
 
 import numpy as np
@@ -10,22 +11,40 @@ from monai.transforms import MapTransform
 
 from monai_mvfusion.cohort.datalist import VIEWS
 from monai_mvfusion.cohort.unchanged import check_unchanged
-from monai_mvfusion.errors import InputError, check_choice
-from monai_mvfusion.imaging import DEFAULT_IMAGE_SIZE, ViewCache, check_image_size, prepare_view, to_unit_range
+from monai_mvfusion.errors import ImageError, InputError, check_choice
+from monai_mvfusion.imaging import (
+    DEFAULT_IMAGE_SIZE,
+    Crop,
+    PreparedView,
+    ViewCache,
+    check_crop,
+    check_image_size,
+    prepare_view,
+    to_unit_range,
+)
 from monai_mvfusion.parallel import side_by_side
 
 CACHE_MODES = ("off", "read", "write")
+MAX_LESIONS = 32  # in one view
 
 
 class LoadViewPaird(MapTransform):
     """Read the files under "CC" and "MLO" into "image": float32 [2, H, W] in 0..1, oriented, cropped and resized.
 
     A view that is None becomes a channel of zeros. A file that cannot be used raises ImageError, and so does one
-    that is no longer the image that its data list describes.
+    that is no longer the image that its data list describes. For a trained model, take `load_transform(MODEL)`, which
+    has the model's own size and crop.
+
+    The result also has these keys, always and in the same shape, so that batches stack:
+        "lesions": float32 [2, MAX_LESIONS, 4]. The item's boxes as (xmin, ymin, xmax, ymax) in fractions of "image",
+            clipped to it, and then rows of zeros.
+        "placement": int64 [2, 8]. `Placement.from_numbers(row)` leads back to the stored pixels. Zeros for no view.
+        "doubts": what was corrected in the images or is still in doubt, as text. Usually "".
 
     Args:
         image_size: height and width.
-        crop: keep only the breast. False keeps the whole image, as the paper does.
+        crop: True keeps only the breast, and "tight" also cuts off film borders that touch it. False keeps the whole
+            image, as the paper does.
         cache: "read" uses the views that are in the disk cache, and "write" also adds the missing ones.
 
     >>> LoadViewPaird(image_size=(1024, 512))({"CC": "cc.dcm", "MLO": "mlo.dcm"})["image"].shape
@@ -36,26 +55,46 @@ class LoadViewPaird(MapTransform):
         self,
         image_size: Sequence[int] = DEFAULT_IMAGE_SIZE,
         *,
-        crop: bool = True,
+        crop: Crop = True,
         cache: Literal["off", "read", "write"] = "off",
     ) -> None:
         super().__init__(VIEWS)
         check_choice("cache", cache, CACHE_MODES)
-        self.image_size, self.crop, self.cache = check_image_size(image_size), crop, cache
+        self.image_size, self.crop, self.cache = check_image_size(image_size), check_crop(crop), cache
         self._view_cache = None if cache == "off" else ViewCache()
 
     def __call__(self, data: Mapping[Any, Any]) -> dict[Hashable, Any]:
-        paths = [data.get(view) for view in VIEWS]
-        if not any(paths):
+        names = [name for name in VIEWS if data.get(name)]
+        if not names:
             raise InputError(f"a breast needs a path under 'CC' or 'MLO'; this item has the keys {list(data)}")
-        for view in filter(data.get, VIEWS):
-            check_unchanged(data, view)
+        for name in names:
+            check_unchanged(data, name)
         image = np.zeros((len(VIEWS), *self.image_size), np.float32)
-        present = [(channel, path) for channel, path in zip(image, paths, strict=True) if path]
-        side_by_side(lambda view: to_unit_range(self._levels(view[1]), out=view[0]), present)
-        return {**data, "image": MetaTensor(torch.from_numpy(image), meta={"original_channel_dim": 0})}
+        lesions = np.zeros((len(VIEWS), MAX_LESIONS, 4), np.float32)
+        placements = np.zeros((len(VIEWS), 8), np.int64)
+        stored_boxes = data["lesions"] if isinstance(data.get("lesions"), Mapping) else {}
 
-    def _levels(self, path: str) -> np.ndarray:
+        def load(name: str) -> list[str]:
+            channel, view = VIEWS.index(name), self._prepare(data[name])
+            to_unit_range(view.levels, out=image[channel])
+            boxes = view.placement.boxes_to_view(stored_boxes.get(name, []))
+            boxes = boxes[(boxes[:, 2:] > boxes[:, :2]).all(axis=1)]
+            if len(boxes) > MAX_LESIONS:
+                raise ImageError(data[name], f"{len(boxes)} lesion boxes, above the limit of {MAX_LESIONS} in one view")
+            lesions[channel, : len(boxes)] = boxes
+            placements[channel] = view.placement.numbers()
+            return [f"{name}: {doubt}" for doubt in view.doubts]
+
+        doubts = side_by_side(load, names)
+        return {
+            **data,
+            "image": MetaTensor(torch.from_numpy(image), meta={"original_channel_dim": 0}),
+            "lesions": torch.from_numpy(lesions),
+            "placement": torch.from_numpy(placements),
+            "doubts": "; ".join(chain(*doubts)),
+        }
+
+    def _prepare(self, path: str) -> PreparedView:
         if self._view_cache is None:
-            return prepare_view(path, self.image_size, crop=self.crop).levels
-        return self._view_cache.levels(path, self.image_size, crop=self.crop, store=self.cache == "write")
+            return prepare_view(path, self.image_size, crop=self.crop)
+        return self._view_cache.view(path, self.image_size, crop=self.crop, store=self.cache == "write")

@@ -16,7 +16,7 @@ from monai_mvfusion.imaging import prepare_view
 from tests.imaging.samples import write_dicom
 
 RECORDS = Path(__file__).with_suffix(".json")
-CROPS = (False, True)
+CROPS = (False, True, "tight")
 WINDOW = {"WindowCenter": 2048, "WindowWidth": 4096}
 
 

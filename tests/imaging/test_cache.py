@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 from monai_mvfusion.errors import ImageError
-from monai_mvfusion.imaging import DEFAULT_IMAGE_SIZE, ViewCache, prepare, prepare_view, read_mammogram
+from monai_mvfusion.imaging import DEFAULT_IMAGE_SIZE, RECIPE_CROP, ViewCache, prepare, prepare_view, read_mammogram
 from monai_mvfusion.imaging import cache as cache_module
 from monai_mvfusion.parallel import thread_map
 from tests.imaging.samples import breast, write_dicom
@@ -52,6 +52,13 @@ def test_an_image_is_decoded_once(cache, source, decodes, monkeypatch):
     assert len(decodes) == 1
 
 
+def test_a_hit_keeps_the_placement_and_the_doubts(cache, tmp_path, decodes):
+    path = write_dicom(tmp_path / "negative", 4095 - np.rot90(breast()[:, ::-1]))
+    fresh, hit = cache.view(path, SIZE), cache.view(path, SIZE)
+    assert (len(decodes), len(fresh.doubts)) == (1, 2)
+    assert (hit.placement, hit.chest_wall, hit.doubts) == (fresh.placement, fresh.chest_wall, fresh.doubts)
+
+
 def test_store_false_adds_nothing(cache, source):
     assert cache.levels(source, SIZE, store=False).shape == SIZE
     assert not cache.folder.exists()
@@ -60,10 +67,11 @@ def test_store_false_adds_nothing(cache, source):
 def test_settings_and_version_make_new_entries(cache, source, monkeypatch):
     assert is_right(cache, source)
     assert is_right(cache, source, crop=False)
+    assert is_right(cache, source, crop="tight")
     assert is_right(cache, source, SIZE[::-1])
     monkeypatch.setattr(prepare, "PREPROCESSING_VERSION", prepare.PREPROCESSING_VERSION + 1)
     assert is_right(cache, source)
-    assert len(entries(cache)) == 4
+    assert len(entries(cache)) == 5
 
 
 @pytest.mark.skipif(sys.platform == "win32", reason="Windows reports no change time")
@@ -99,7 +107,7 @@ def test_facts_and_the_default_view_come_from_one_decode(cache, tmp_path, source
     facts = cache.facts(large, keep_view=True)
     assert (facts.digest, facts.chest_wall, facts.doubts) == (read_mammogram(large).digest, "R", ())
     assert cache.facts(large) == facts
-    assert is_right(cache, large, DEFAULT_IMAGE_SIZE)
+    assert is_right(cache, large, DEFAULT_IMAGE_SIZE, crop=RECIPE_CROP)
     assert len(decodes) == 1
     assert cache.facts(source, keep_view=True).chest_wall == "L"
     assert len(entries(cache)) == 3

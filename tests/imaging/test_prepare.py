@@ -8,6 +8,7 @@ from hypothesis import strategies as st
 
 from monai_mvfusion.errors import InputError
 from monai_mvfusion.imaging import layout, prepare_view, read_mammogram
+from tests.imaging.golden import CROPS
 from tests.imaging.samples import breast, write_dicom
 
 SIZE = (96, 48)
@@ -31,7 +32,9 @@ def kept(view):
     return view.placement.restore(view.pixels) > 0.002
 
 
-@given(shape=st.tuples(st.integers(200, 700), st.integers(100, 200)), seed=st.integers(0, 99), crop=st.booleans())
+@given(
+    shape=st.tuples(st.integers(200, 700), st.integers(100, 200)), seed=st.integers(0, 99), crop=st.sampled_from(CROPS)
+)
 def test_a_mirrored_copy_gives_the_same_input(prepared, shape, seed, crop):
     pixels = breast(shape, seed=seed)
     left, right = (prepared(image, crop=crop, WindowCenter=None) for image in (pixels, pixels[:, ::-1]))
@@ -93,6 +96,30 @@ def test_crop_keeps_the_breast_and_nothing_else(prepared, air, noise, slope, fra
     assert view.placement.box[3] < 172
 
 
+@pytest.mark.parametrize("border", [np.s_[:, :8], np.s_[150:, :8], np.s_[:9, :200], np.s_[100:350, 286:]])
+def test_the_tight_crop_cuts_off_a_border_that_touches_the_breast(prepared, border):
+    clean = breast(SHAPE, reach=0.9)
+    pixels = clean.copy()
+    pixels[border] = 3550  # film is not always scanned as pure white
+    loose, tight = (kept(prepared(pixels, SHAPE, crop=crop)) for crop in (True, "tight"))
+    assert loose[border].any()
+    assert not tight[border].any()
+    assert tight[(clean > 0) & (pixels == clean)].mean() > 0.96
+
+
+def test_the_tight_crop_leaves_out_thin_skin_below_the_breast(prepared):
+    pixels = breast(SHAPE)
+    pixels[340:, :14] = 1500
+    loose, tight = (prepared(pixels, crop=crop).placement.box[1] for crop in (True, "tight"))
+    assert tight < 360 < loose
+
+
+def test_the_tight_crop_keeps_an_implant_and_what_lies_above_a_paddle(prepared):
+    pixels = cv2.ellipse(breast(SHAPE), (0, 220), (14, 90), 0, 0, 360, 4000, -1)
+    pixels[30:33, :96] = 4000
+    assert np.array_equal(prepared(pixels, crop="tight").levels, prepared(pixels).levels)
+
+
 def test_faint_skin_is_kept(prepared):
     pixels = breast(SHAPE)
     skin = (cv2.dilate(pixels, np.ones((25, 25))) > 0) & (pixels == 0)
@@ -113,24 +140,17 @@ def test_a_detached_nipple_is_kept_but_a_marker_is_not(prepared, level, is_kept)
     assert kept(prepared(pixels, SHAPE))[220, 168] == is_kept
 
 
-@pytest.mark.parametrize(
-    ("pixels", "doubt"),
-    [
-        (np.random.default_rng(0).normal(2000, 100, (160, 128)), layout.NO_OUTLINE),
-        (np.pad(np.full((3, 40), 4095), [(10, 147), (80, 8)]), layout.NO_OUTLINE),
-        (4095 - breast(), layout.INVERTED),
-    ],
-)
-def test_with_no_outline_the_whole_image_is_used(prepared, pixels, doubt):
+def test_with_no_outline_the_whole_image_is_used(prepared):
+    pixels = breast((800, 640))[330:560, :200]
     view = prepared(pixels)
-    assert view.doubts == (doubt,)
+    assert layout.NO_OUTLINE in view.doubts
     assert np.array_equal(view.levels, prepared(pixels[:, ::-1], crop=False).levels)
 
 
 def test_other_doubts(prepared):
     disc = cv2.circle(np.zeros((160, 128), np.uint16), (64, 80), 40, 2000, -1)
     assert prepared(disc).doubts == (layout.UNCLEAR_SIDE,)
-    assert prepared(breast(), WindowCenter=128, WindowWidth=256).doubts == (layout.WASHED_OUT,)
+    assert prepared(np.where(breast() > 1700, 4095, breast())).doubts == (layout.WASHED_OUT,)
 
 
 @pytest.mark.parametrize("crop", [True, False])

@@ -10,7 +10,7 @@ import pytest
 import torch
 
 import monai_mvfusion
-from monai_mvfusion import LoadViewPaird, configs
+from monai_mvfusion import configs, load_transform
 from monai_mvfusion.cohort.datalist import load_datalist
 from monai_mvfusion.errors import InputError
 from monai_mvfusion.runs import archive
@@ -75,7 +75,8 @@ def test_every_format_gives_the_runs_answer_with_no_network(exported, trained_ru
 
     breasts = load_datalist(phantoms / "list.json").resolved()[:3]
     expected = [from_run[breast["patient"], breast["laterality"]] for breast in breasts]
-    image = torch.stack([LoadViewPaird((96, 48))(breast)["image"].as_tensor() for breast in breasts])
+    load = load_transform(exported)
+    image = torch.stack([load(breast)["image"].as_tensor() for breast in breasts])
     shutil.unpack_archive(exported, tmp_path)
     session = onnxruntime.InferenceSession(tmp_path / "model" / "models" / "model.onnx")
     scripted, metadata, _ = monai.data.load_net_with_metadata(str(tmp_path / "model" / "models" / "model.ts"))

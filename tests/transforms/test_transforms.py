@@ -8,7 +8,7 @@ from monai.transforms import Compose, LoadImage, LoadImaged, Resized
 
 from monai_mvfusion import LoadViewPaird, MammogramReader, read_mammogram
 from monai_mvfusion.errors import ImageError, InputError
-from monai_mvfusion.imaging import prepare_view
+from monai_mvfusion.imaging import Placement, prepare_view
 from monai_mvfusion.transforms import CropBreast, CropBreastd, OrientBreast, OrientBreastd
 from tests.imaging.samples import breast, write_dicom
 
@@ -25,14 +25,39 @@ def pair(tmp_path):
     }
 
 
-@pytest.mark.parametrize("crop", [True, False])
+@pytest.mark.parametrize("crop", [True, False, "tight"])
 def test_pair_is_cc_then_mlo(pair, crop):
     loaded = pickle.loads(pickle.dumps(LoadViewPaird(list(SIZE), crop=crop)))(pair)
     image = loaded.pop("image")
-    assert loaded == pair
+    assert loaded.items() >= pair.items()
     assert isinstance(image, MetaTensor)
     assert image.dtype == torch.float32
     assert np.array_equal(image, [prepare_view(pair[view], SIZE, crop=crop).pixels for view in ("CC", "MLO")])
+
+
+def test_boxes_land_on_their_lesion_and_lead_back(tmp_path):
+    pixels = breast() // 2
+    pixels[90:110, 30:46] = 4000
+    pixels = np.rot90(pixels[:, ::-1])
+    rows, columns = np.nonzero(pixels == 4000)
+    box, in_the_air = [columns.min(), rows.min(), columns.max() + 1, rows.max() + 1], [0, 120, 5, 128]
+    path = str(write_dicom(tmp_path / "mlo", pixels, PatientOrientation="F\\A"))
+    loaded = LoadViewPaird(SIZE)({"CC": None, "MLO": path, "lesions": {"MLO": [in_the_air, box]}})
+    lesions = loaded["lesions"]
+    assert lesions.any(dim=2).nonzero().tolist() == [[1, 0]]
+    y, x = np.nonzero(loaded["image"][1].numpy() > 0.7)
+    bright = [x.min(), y.min(), x.max() + 1, y.max() + 1]
+    np.testing.assert_allclose(lesions[1, 0].numpy() * [32, 64, 32, 64], bright, atol=1)
+    back = Placement.from_numbers(loaded["placement"][1]).boxes_to_stored(lesions[1, :1].numpy())
+    np.testing.assert_allclose(back, [box], atol=1e-3)
+
+
+def test_breasts_with_and_without_boxes_or_doubts_stack(pair, tmp_path):
+    plain = {"CC": pair["CC"], "MLO": pair["CC"]}
+    odd = plain | {"MLO": str(write_dicom(tmp_path / "negative", 4095 - breast())), "lesions": {"CC": [[5, 80, 9, 90]]}}
+    batch = list_data_collate([LoadViewPaird(SIZE)(item) for item in (plain, odd)])
+    assert (batch["lesions"].shape, batch["placement"].shape) == ((2, 2, 32, 4), (2, 2, 8))
+    assert batch["doubts"] == ["", "MLO: the image was a negative and was turned back"]
 
 
 def test_a_missing_view_is_zeros(pair):
@@ -53,6 +78,10 @@ def test_cache_modes(pair, tmp_path, monkeypatch):
 def test_mistakes(pair, tmp_path):
     with pytest.raises(InputError, match="Did you mean 'write'"):
         LoadViewPaird(cache="wirte")
+    with pytest.raises(InputError, match="tight, True or False"):
+        LoadViewPaird(crop="tihgt")
+    with pytest.raises(ImageError, match="33 lesion boxes"):
+        LoadViewPaird(SIZE)(pair | {"lesions": {"CC": [[5, 80, 9, 90]] * 33}})
     with pytest.raises(InputError, match="'cc'"):
         LoadViewPaird()({"cc": pair["CC"]})
     with pytest.raises(ImageError, match="gone"):

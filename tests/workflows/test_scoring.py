@@ -10,7 +10,7 @@ import torch
 from PIL import Image
 from sklearn.metrics import brier_score_loss, f1_score, roc_auc_score
 
-from monai_mvfusion import LoadViewPaird
+from monai_mvfusion import load_transform
 from monai_mvfusion.cohort.datalist import DataList, load_datalist
 from monai_mvfusion.cohort.phantoms import write_phantoms
 from monai_mvfusion.errors import InputError
@@ -24,7 +24,8 @@ from tests.support import probabilities, read_rows
 def test_the_fast_path_gives_the_plain_networks_answer(trained_run, phantoms):
     breasts = load_datalist(phantoms / "list.json").resolved()
     with Predictor(trained_run) as fast, Predictor(trained_run, precision="fp32") as exact, torch.no_grad():
-        images = torch.stack([LoadViewPaird((96, 48))(breast)["image"].as_tensor() for breast in breasts])
+        load = load_transform(trained_run)
+        images = torch.stack([load(breast)["image"].as_tensor() for breast in breasts])
         plain = exact.model.network()(images).softmax(1)[:, 1].tolist()
         assert [row["probability"] for row in exact.score(breasts)] == pytest.approx(plain, abs=1e-4)
         rows = fast.score(breasts)

@@ -6,6 +6,8 @@ Every step treats left and right alike, so a mirrored image gives the mirrored a
 import cv2
 import numpy as np
 
+SMALLEST_JUDGED_SIDE = 32  # pixels; a smaller image shows too little to be corrected or refused
+
 # Lengths are shares of the thumbnail's longer side; levels are out of 255.
 _BORDER_DEPTH = 0.08
 _BORDER_LEVEL = 225
@@ -69,18 +71,6 @@ def breast_mask(tissue: np.ndarray, thumbnail: np.ndarray) -> np.ndarray | None:
     is_nipple[pieces[(distance > _NIPPLE_REACH * max(tissue.shape)) | (thumbnail > _NIPPLE_LEVEL)]] = False
     is_nipple[0] = False
     return behind | ((distance <= margin) & (tissue == 0)) | is_nipple[pieces]
-
-
-def looks_inverted(thumbnail: np.ndarray) -> bool:
-    """Whether the commonest level, which is the air, is brighter than most of the rest."""
-    counts = _histogram(thumbnail)
-    around = np.convolve(counts, np.ones(13), "same")
-    level = int(around.argmax())
-    if level <= 127 or around[level] < 0.2 * thumbnail.size or counts[: level - 20].sum() <= counts[level + 20 :].sum():
-        return False
-    # A flat, bright breast would pass so far, but only air fills the rim of the image.
-    rim = np.concatenate([thumbnail[0], thumbnail[-1], thumbnail[:, 0], thumbnail[:, -1]])
-    return bool((rim >= level - 20).mean() > 0.55)
 
 
 def box_of(mask: np.ndarray) -> tuple[slice, slice]:
