@@ -113,7 +113,7 @@ EQUAL = [
     {"SeriesDescription": "L CC Combo Tomo"},
     {"SourceImageSequence": reference("1.1.0", uid.DigitalMammographyXRayImageStorageForProcessing)},
     {"pixels": PIXELS[:32, :25]},  # the smaller paddle
-    {"syntax": uid.JPEG2000Lossless},
+    {"syntax": uid.JPEG2000Lossless, "DerivationCodeSequence": [item(CodeValue="121327")]},
 ]
 
 

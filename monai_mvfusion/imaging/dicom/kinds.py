@@ -45,6 +45,7 @@ _PART_OF_SWEEP = re.compile(r"\b(?:PROJ|RECON|SLICE|SLAB|PLANE)")
 
 # Codes of CID 7203, Image Derivation.
 _LOSSY_COMPRESSION = "113040"
+_FULL_FIDELITY = "121327"  # Not in that list. DCMTK adds it when it compresses without loss.
 _FROM_A_VOLUME = {"113072", "113073", "113074", "113075", "113078", "113079", "113091"}
 _SEGMENTATION_OR_SUBTRACTION = {"113076", "113062"}
 
@@ -127,7 +128,8 @@ class ImageKind:
             Drawback.EIGHT_BITS: (self._tags.word("BitsStored") or 16) <= 8,
             Drawback.SECONDARY: "SECONDARY" in self._terms,
             # Where nothing says that an ORIGINAL image is processed, it may be the raw one.
-            Drawback.DERIVED: is_marked and (self._terms[0] != "ORIGINAL" or bool(self._derivations)),
+            Drawback.DERIVED: is_marked
+            and (self._terms[0] != "ORIGINAL" or bool(self._derivations - {_FULL_FIDELITY})),
         }
         return [drawback for drawback, is_shown in signs.items() if is_shown]
 
