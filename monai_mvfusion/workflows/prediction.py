@@ -6,6 +6,7 @@ from pathlib import Path
 from monai.engines import SupervisedEvaluator
 
 from monai_mvfusion.cohort.datalist import DataList, Item
+from monai_mvfusion.cohort.fallback import skipped_after
 from monai_mvfusion.cohort.index import find_breasts
 from monai_mvfusion.errors import InputError
 from monai_mvfusion.files import StrPath, sha256
@@ -57,12 +58,12 @@ def predict_to_folder(
     network: FastNetwork = evaluator.network  # type: ignore[assignment]
     network.load()
     signature = [network.weights_digest, sha256(folder.settings), network.precision, heatmaps, dicom]
-    skipped = breasts.skipped if breasts else []
 
     with PREDICTION.writing(out, resumable=True) as draft:
         explainer = Explainer(network, settings, draft, heatmaps=heatmaps, dicom=dicom) if heatmaps or dicom else None
         journal = Journal(out, draft, signature=str(signature))
         scores = _score_the_rest(evaluator, settings, items, journal, explainer)
+        skipped = skipped_after(breasts, scores) if breasts else []
         if distributed.rank() == 0:
             rows = (item | score for item, score in zip(items, scores, strict=True))
             write_predictions(draft / "predictions.csv", rows)

@@ -119,6 +119,7 @@ class ImageKind:
     def drawbacks(self) -> list[Drawback]:
         is_marked = self._sop_class == uid.DigitalMammographyXRayImageStorageForPresentation
         is_marked |= self._intent == "FOR PRESENTATION"
+        is_derived = self._terms[0] != "ORIGINAL" or bool(self._derivations - {_FULL_FIDELITY})
         signs = {
             Drawback.MAYBE_SLICE: self._may_be_slice(),
             Drawback.CAPTURE: self._sop_class in _CAPTURE_CLASSES,
@@ -128,8 +129,7 @@ class ImageKind:
             Drawback.EIGHT_BITS: (self._tags.word("BitsStored") or 16) <= 8,
             Drawback.SECONDARY: "SECONDARY" in self._terms,
             # Where nothing says that an ORIGINAL image is processed, it may be the raw one.
-            Drawback.DERIVED: is_marked
-            and (self._terms[0] != "ORIGINAL" or bool(self._derivations - {_FULL_FIDELITY})),
+            Drawback.DERIVED: is_marked and is_derived,
         }
         return [drawback for drawback, is_shown in signs.items() if is_shown]
 

@@ -6,6 +6,8 @@ from pathlib import Path
 
 from monai_mvfusion import __version__
 from monai_mvfusion.cohort.datalist import VIEWS, DataList, Item, describe
+from monai_mvfusion.cohort.fallback import skipped_after
+from monai_mvfusion.cohort.scan import under
 from monai_mvfusion.files import require_empty, sha256, write_json
 from monai_mvfusion.runs.model import cautions
 from monai_mvfusion.runs.outputs import Outputs
@@ -31,7 +33,8 @@ def _write_draft(out: Path, predictor: Predictor, breasts: DataList, scored: Seq
         probability = breast["probability"]
         files = [] if probability is None else predictor.explain(breast, out, heatmaps=False, dicom=True)
         rows.append(
-            {key: item[key] for key in ("patient", "study", "laterality", *VIEWS)}
+            {key: item[key] for key in ("patient", "study", "laterality")}
+            | {view: breast[view] and under(breasts.root, Path(breast[view])) for view in VIEWS}
             | {key: breast[key] for key in (*SCORE_KEYS, "status", "note") if key in breast}
             | {"dicom": [file.relative_to(out).as_posix() for file in files]}
         )
@@ -42,9 +45,8 @@ def _write_draft(out: Path, predictor: Predictor, breasts: DataList, scored: Seq
     model = {"software": f"monai-mvfusion {__version__}", "weights_sha256": sha256(predictor.model.folder.weights)}
     model |= settings.model_dump(include={"class_names", "threshold", "demo"})
     notes = ["Research output, not for clinical use.", *cautions(settings)]
-    write_json(
-        out / RESULTS, {"format": 1, "cautions": notes, "model": model, "breasts": rows, "skipped": breasts.skipped}
-    )
+    skipped = skipped_after(breasts, scored)
+    write_json(out / RESULTS, {"format": 1, "cautions": notes, "model": model, "breasts": rows, "skipped": skipped})
     done = sum(row["probability"] is not None for row in rows)
-    counts = f"{done} of {len(rows)} breasts scored, {len(breasts.skipped)} files skipped."
+    counts = f"{done} of {len(rows)} breasts scored, {len(skipped)} files skipped."
     return " ".join([counts, *notes])
