@@ -15,6 +15,7 @@ from monai_mvfusion.task import SCORE_KEYS
 from monai_mvfusion.training import distributed
 
 Score = dict[str, Any]
+OnScore = Callable[[int, Score, Item], None]
 
 
 def score_items(
@@ -22,12 +23,13 @@ def score_items(
     settings: Settings,
     items: Sequence[Item],
     *,
-    on_score: Callable[[int, Score], None] = lambda index, score: None,
+    on_score: OnScore = lambda index, score, loaded: None,
 ) -> list[Score]:
     """A `status` and what `Task.score` gives, for each item. Under torchrun each process scores a share.
 
-    `on_score` is called with each place in `items` that this process has scored, as the work goes on. Where a chosen
-    image is unusable and one of the item's `spares` takes its place, the score also has the new `CC` and `MLO`.
+    `on_score` is called with each place in `items` that this process has scored, as the work goes on, with its score
+    and what the transform made of it. Where a chosen image is unusable and one of the item's `spares` takes its place,
+    the score also has the new `CC` and `MLO`.
     """
     reasons = [why_unscorable(item, single_views=settings.recipe.single_views) for item in items]
     scores = {index: _score(settings, None, f"not scored: {why}") for index, why in enumerate(reasons) if why}
@@ -43,7 +45,8 @@ def score_items(
                 scores[index] = _score(settings, None, f"not scored: {view}: {error.reason}")
             else:
                 scores[index] = _score(settings, probabilities, "ok" if views[1:] else f"single view: {views[0]} only")
-            on_score(index, scores[index])
+            row = batch["index"].index(position)
+            on_score(index, scores[index], {key: values[row] for key, values in batch.items()})
 
     loader: Any = evaluator.data_loader
     loader.dataset.data = [items[index] for index in places]
@@ -60,7 +63,7 @@ def score_items(
 
 
 def _score_spares(
-    evaluator: SupervisedEvaluator, settings: Settings, failed: dict[int, Item], on_score: Callable[[int, Score], None]
+    evaluator: SupervisedEvaluator, settings: Settings, failed: dict[int, Item], on_score: OnScore
 ) -> dict[int, Score]:
     changes = distributed.from_leader(lambda: {index: fall_back(item) for index, item in failed.items()})
     places = [index for index in failed if changes[index]]
@@ -68,7 +71,7 @@ def _score_spares(
         evaluator,
         settings,
         [failed[index] | changes[index] for index in places],
-        on_score=lambda place, score: on_score(places[place], changes[places[place]] | score),
+        on_score=lambda place, score, loaded: on_score(places[place], changes[places[place]] | score, loaded),
     )
     return {index: changes[index] | score for index, score in zip(places, scores, strict=True)}
 

@@ -6,12 +6,12 @@ import re
 from pathlib import Path
 
 import numpy as np
-import torch
 
 from monai_mvfusion import __version__
 from monai_mvfusion.cohort.datalist import VIEWS, Item
 from monai_mvfusion.errors import ImageError
-from monai_mvfusion.imaging import prepare_view, read_mammogram
+from monai_mvfusion.imaging import read_mammogram
+from monai_mvfusion.imaging.placement import Placement
 from monai_mvfusion.reports.overlays import draw_heatmap, write_heatmap
 from monai_mvfusion.runs.settings import Settings
 from monai_mvfusion.workflows.runtime import FastNetwork
@@ -31,8 +31,9 @@ class Explainer:
 
             self._write_dicom = write_dicom_results
 
-    def write(self, row: Item) -> list[Path]:
-        overlays, written = self._overlays(row), []
+    def write(self, row: Item, loaded: Item) -> list[Path]:
+        """`loaded` has the breast's `image` and `placement`, as `LoadViewPaird` gave them."""
+        overlays, written = self._overlays(row, loaded), []
         if self.heatmaps:
             # Every map has a hot spot, so the picture must say how strong the evidence was.
             decision = self.settings.class_names[row["prediction"]].capitalize()
@@ -50,13 +51,13 @@ class Explainer:
                 logger.warning(f"No DICOM result for {error}")
         return written
 
-    def _overlays(self, row: Item) -> dict[str, np.ndarray]:
-        size, crop = self.settings.preprocessing.image_size, self.settings.preprocessing.crop
-        mammograms = {view: read_mammogram(row[view]) for view in VIEWS if row[view]}
-        prepared = {view: prepare_view(mammogram, size, crop=crop) for view, mammogram in mammograms.items()}
-        image = np.stack([prepared[view].pixels if view in prepared else np.zeros(size, np.float32) for view in VIEWS])
-        maps = self.network.heatmaps(torch.from_numpy(image))
-        return {view: draw_heatmap(mammograms[view], prepared[view].placement.restore(maps[view])) for view in maps}
+    def _overlays(self, row: Item, loaded: Item) -> dict[str, np.ndarray]:
+        overlays = {}
+        for view, heat in self.network.heatmaps(loaded["image"]).items():
+            placement = Placement.from_numbers(loaded["placement"][VIEWS.index(view)])
+            # Read again, since the full-size pixels of every waiting batch would fill the memory.
+            overlays[view] = draw_heatmap(read_mammogram(row[view]), placement.restore(heat))
+        return overlays
 
 
 def breast_name(item: Item) -> str:

@@ -92,10 +92,10 @@ def _score_the_rest(
 
     with journal.writer() as write:
 
-        def on_score(place: int, score: Score) -> None:
+        def on_score(place: int, score: Score, loaded: Item) -> None:
             index = pending[place]
             if score["probability"] is not None:
-                write(keys[index], score, explainer.write(items[index] | score) if explainer else [])
+                write(keys[index], score, explainer.write(items[index] | score, loaded) if explainer else [])
 
         scores = score_items(evaluator, settings, [items[index] for index in pending], on_score=on_score)
     fresh = dict(zip(pending, scores, strict=True))

@@ -53,7 +53,7 @@ class Predictor:
         """Write the heatmaps or DICOM results of a scored breast that has `patient`, `study` and `laterality`."""
         explainer = Explainer(self.evaluator.network, self.settings, Path(out), heatmaps=heatmaps, dicom=dicom)
         with self._lock:
-            return explainer.write(breast)
+            return explainer.write(breast, self.settings.preprocessing.transform()(breast))
 
     def close(self) -> None:
         self._resources.close()

@@ -12,9 +12,11 @@ from sklearn.metrics import brier_score_loss, f1_score, roc_auc_score
 
 from monai_mvfusion import load_transform
 from monai_mvfusion.cohort.datalist import DataList, load_datalist
+from monai_mvfusion.cohort.index import find_breasts
 from monai_mvfusion.cohort.phantoms import write_phantoms
 from monai_mvfusion.errors import InputError
 from monai_mvfusion.evaluation import heatmaps
+from monai_mvfusion.imaging import prepare
 from monai_mvfusion.inference.int8 import Int8Network
 from monai_mvfusion.workflows import Predictor, evaluate, init, predict, quantize, runtime
 from monai_mvfusion.workflows.explanations import breast_name
@@ -198,3 +200,15 @@ def test_heatmaps_of_many_breasts_share_one_copy_of_the_network(trained_run, pha
         for breast in predictor.score(load_datalist(phantoms / "list.json").resolved()[:3]):
             assert len(predictor.explain(breast, tmp_path)) == 2
     assert len(copies) == 1
+
+
+def test_heatmaps_use_the_views_that_were_prepared_for_scoring(trained_run, tmp_path, monkeypatch):
+    write_phantoms(tmp_path, patients=2, seed=6)
+    layouts, layout_of = [], prepare.layout_of
+    monkeypatch.setattr(prepare, "layout_of", lambda *args, **keys: layouts.append(1) or layout_of(*args, **keys))
+    predict(trained_run, tmp_path / "images", out=tmp_path / "out", heatmaps=True, precision="fp32")
+    assert len(layouts) == len(list((tmp_path / "out" / "heatmaps").iterdir())) == 8
+    with Predictor(trained_run, precision="fp32") as predictor:
+        last = predictor.score(find_breasts(tmp_path / "images").resolved())[-1]
+        for file in predictor.explain(last, tmp_path / "alone"):
+            assert file.read_bytes() == (tmp_path / "out" / "heatmaps" / file.name).read_bytes()
