@@ -44,7 +44,7 @@ class FastNetwork(nn.Module):
         self.hardware.place(network)
         return network.eval()
 
-    @cached_property
+    @property
     def heatmaps(self) -> ViewHeatmaps:
         return ViewHeatmaps(self.plain)
 

@@ -1,7 +1,7 @@
+import gc
 import json
 import logging
 import shutil
-from copy import deepcopy
 
 import numpy as np
 import pydicom
@@ -15,9 +15,9 @@ from monai_mvfusion.cohort.datalist import DataList, load_datalist
 from monai_mvfusion.cohort.index import find_breasts
 from monai_mvfusion.cohort.phantoms import write_phantoms
 from monai_mvfusion.errors import InputError
-from monai_mvfusion.evaluation import heatmaps
 from monai_mvfusion.imaging import prepare
 from monai_mvfusion.inference.int8 import Int8Network
+from monai_mvfusion.networks import MultiViewFusionNet
 from monai_mvfusion.workflows import Predictor, evaluate, init, predict, quantize, runtime
 from monai_mvfusion.workflows.explanations import breast_name
 from tests.support import probabilities, read_rows
@@ -192,14 +192,17 @@ def test_a_list_whose_images_have_all_moved_is_an_error(trained_run, phantoms, t
         predict(trained_run, phantoms / "list.json", out=tmp_path / "out", dataset_dir=tmp_path)
 
 
-def test_heatmaps_of_many_breasts_share_one_copy_of_the_network(trained_run, phantoms, tmp_path, monkeypatch):
-    """A hooked copy is not freed, so one for each breast would fill the memory."""
-    copies = []
-    monkeypatch.setattr(heatmaps, "deepcopy", lambda network: copies.append(network) or deepcopy(network))
+def test_heatmaps_keep_no_network_alive_after_their_predictor(trained_run, phantoms, tmp_path):
+    def networks():
+        gc.collect()
+        return sum(type(thing) is MultiViewFusionNet for thing in gc.get_objects())
+
+    before = networks()
     with Predictor(trained_run) as predictor:
-        for breast in predictor.score(load_datalist(phantoms / "list.json").resolved()[:3]):
-            assert len(predictor.explain(breast, tmp_path)) == 2
-    assert len(copies) == 1
+        (breast,) = predictor.score(load_datalist(phantoms / "list.json").resolved()[:1])
+        assert len(predictor.explain(breast, tmp_path)) == 2
+    del predictor
+    assert networks() <= before
 
 
 def test_heatmaps_use_the_views_that_were_prepared_for_scoring(trained_run, tmp_path, monkeypatch):
