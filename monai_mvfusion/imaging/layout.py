@@ -15,7 +15,7 @@ from monai_mvfusion.imaging.sampling import brightness_sample, resize, sample_gr
 
 NO_OUTLINE = "no breast outline found, so the whole image is used"
 UNCLEAR_SIDE = "the side of the chest wall is unclear"
-TURNED = "the breast lay on its side with no orientation tag; it was turned and may be upside down"
+TURNED = "the breast lay on its side with no orientation tag, so it was turned and may be upside down"
 ON_ITS_SIDE = "the breast seems to lie on its side, against its orientation tag"
 UPSIDE_DOWN_CC = "by its orientation tag this is either upside down or the other breast"
 WASHED_OUT = "most of the breast is pure white, so detail may be lost"

@@ -1,6 +1,8 @@
 """Breasts in, scored breasts out, through a bundle's evaluator. Prediction, evaluation and the hosts all come here."""
 
-from collections.abc import Callable, Sequence
+import logging
+from collections import Counter
+from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -14,7 +16,10 @@ from monai_mvfusion.runs.training_data import require_files, why_unscorable
 from monai_mvfusion.task import SCORE_KEYS
 from monai_mvfusion.training import distributed
 
+logger = logging.getLogger(__name__)
+
 Score = dict[str, Any]
+_CHECK = "check: "
 OnScore = Callable[[int, Score, Item], None]
 
 
@@ -37,14 +42,15 @@ def score_items(
 
     def record() -> None:
         batch, outputs = evaluator.state.batch, evaluator.state.output["pred"].tolist()
-        for position, error, probabilities in zip(batch["index"], batch["errors"], outputs, strict=True):
+        doubts = batch.get("doubts", [""] * len(outputs))  # a transform of the user's may give none
+        for position, error, probabilities, doubt in zip(batch["index"], batch["errors"], outputs, doubts, strict=True):
             index = places[position]
             views = [view for view in VIEWS if items[index].get(view)]
             if error:
                 view = next((view for view in views if Path(items[index][view]) == Path(error.path)), "image")
                 scores[index] = _score(settings, None, f"not scored: {view}: {error.reason}")
             else:
-                scores[index] = _score(settings, probabilities, "ok" if views[1:] else f"single view: {views[0]} only")
+                scores[index] = _score(settings, probabilities, _status(views, doubt))
             row = batch["index"].index(position)
             on_score(index, scores[index], {key: values[row] for key, values in batch.items()})
 
@@ -80,12 +86,33 @@ def score_each_view(evaluator: SupervisedEvaluator, settings: Settings, items: l
     """Scored breasts. If the model can, those with two views are also scored from each view alone."""
     require_files(items)
     rows = [item | score for item, score in zip(items, score_items(evaluator, settings, items), strict=True)]
-    pairs = [row for row in rows if row["status"] == "ok" and settings.recipe.single_views]
+    log_doubts(rows)
+    scored = [row for row in rows if row["probability"] is not None]
+    pairs = [row for row in scored if all(map(row.get, VIEWS)) and settings.recipe.single_views]
     for view, other in (VIEWS, VIEWS[::-1]):
         alone = score_items(evaluator, settings, [row | {other: None, "status": None} for row in pairs])
         for row, score in zip(pairs, alone, strict=True):
             row |= {f"{key}_{view}": score[key] for key in SCORE_KEYS if key in score}
     return rows
+
+
+def log_doubts(scores: Iterable[Score]) -> None:
+    """Say how many breasts were scored from an image that was corrected or is in doubt, and why."""
+    doubted = [score["status"].partition(_CHECK)[2] for score in scores if score["probability"] is not None]
+    kinds = [{doubt.split(": ", 1)[-1] for doubt in doubts.split("; ")} for doubts in doubted if doubts]
+    if kinds:
+        counts = Counter(kind for breast in kinds for kind in sorted(breast)).most_common()
+        lines = "".join(f"\n{count:>8}  {kind}" for kind, count in counts)
+        logger.warning(
+            f"Scored breasts with an image to check (see their status): {len(kinds)}{lines}"
+        )
+
+
+def _status(views: Sequence[str], doubts: str) -> str:
+    parts = [] if len(views) == len(VIEWS) else [f"single view: {views[0]} only"]
+    if doubts:
+        parts.append(_CHECK + doubts)
+    return "; ".join(parts) or "ok"
 
 
 def _score(settings: Settings, probabilities: list[float] | None, status: str) -> Score:

@@ -98,8 +98,9 @@ def _structured_report(row: Mapping[str, Any], sources: list[Dataset], model: Ma
 def _secondary_capture(
     row: Mapping[str, Any], view: str, rgb: np.ndarray, source: Dataset, model: Mapping[str, Any]
 ) -> Dataset:
+    note = _marking(model) if row["status"] == "ok" else f"{_marking(model)}. See the status in the report"
     capture = hd.sc.SCImage(
-        with_note(rgb, _marking(model)),
+        with_note(rgb, note),
         photometric_interpretation="RGB",
         bits_allocated=8,
         coordinate_system="PATIENT",
@@ -113,7 +114,7 @@ def _secondary_capture(
     capture.add_new("PatientOrientation", "CS", None if isinstance(orientation, str) else orientation)
     capture.ConversionType = "WSD"
     capture.BodyPartExamined = "BREAST"
-    capture.ImageComments = f"{_marking(model)}. Probability {row['probability']:.3f}."
+    capture.ImageComments = f"{_marking(model)}. Probability {row['probability']:.3f}. Status: {row['status']}"
     capture.DerivationDescription = (
         "Where the model found evidence that the breast is suspicious, over the source image"
     )

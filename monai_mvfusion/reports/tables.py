@@ -12,7 +12,7 @@ import numpy as np
 from monai_mvfusion.files import StrPath, atomic_path, make_folder
 
 PREDICTION_COLUMNS = ("patient", "study", "laterality", "probability", "prediction", "status")
-_OPTIONAL_COLUMNS = ("label", "probability_CC", "probability_MLO", "note")
+_OPTIONAL_COLUMNS = ("label", "probability_CC", "probability_MLO", "note", "flags")
 
 
 def write_csv(path: StrPath, columns: Sequence[str], rows: Iterable[Mapping[str, Any]]) -> None:
@@ -33,6 +33,8 @@ def write_predictions(path: StrPath, rows: Iterable[Mapping[str, Any]]) -> None:
     with TemporaryFile("w+", encoding="utf-8", dir=folder) as waiting:
         for row in rows:
             cells = {column: row[column] for column in known if row.get(column) is not None}
+            if flags := cells.pop("flags", None):
+                cells["flags"] = "; ".join(flags)
             used.update(cells)
             waiting.write(json.dumps(cells, default=np.generic.item) + "\n")
         waiting.seek(0)

@@ -11,7 +11,7 @@ from monai_mvfusion.cohort.index import find_breasts
 from monai_mvfusion.errors import InputError
 from monai_mvfusion.files import StrPath, sha256
 from monai_mvfusion.inference.journal import Journal
-from monai_mvfusion.inference.scores import Score, score_items
+from monai_mvfusion.inference.scores import Score, log_doubts, score_items
 from monai_mvfusion.reports.tables import write_csv, write_predictions
 from monai_mvfusion.runs.folder import RunFolder
 from monai_mvfusion.runs.model import cautions, trained_settings
@@ -75,6 +75,7 @@ def predict_to_folder(
         logger.info(f"Wrote {out / 'predictions.csv'}: {len(items) - unscored} breasts scored, {unscored} not.")
         if skipped:
             logger.info(f"{len(skipped)} files belong to no breast: see {out / 'skipped.csv'}.")
+        log_doubts(scores)
         for caution in cautions(settings):
             logger.info(caution)
     return out / "predictions.csv"

@@ -7,7 +7,10 @@ import pytest
 
 from monai_mvfusion.errors import ImageError
 from monai_mvfusion.imaging import prepare_view, read_header, read_mammogram
+from monai_mvfusion.imaging.corrections import TURNED_BACK
+from monai_mvfusion.imaging.prepare import layout_of
 
+BLANK = "images/822_1942326353.jpg"
 SAMPLES = [
     ("fo-dicom/GH133.dcm", "MLO", "R", None),
     ("fo-dicom/OutOfBoundsOverlay.dcm", "CC", "L", "stereotactic"),
@@ -57,6 +60,37 @@ def survey(folder):
             if view.chest_wall != row["laterality"] or view.doubts:
                 doubtful.add((row["patient"], row["view"]))
     return refused, doubtful
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("name", "machines", "count"), [("rsna-subset", ("29", "210"), 363), ("cbis-mass", (), 0)])
+def test_exactly_the_negatives_are_turned_back(real_data, name, machines, count):
+    with (real_data / name / "index.csv").open(encoding="utf-8") as table:
+        rows = [row for row in csv.DictReader(table) if row["path"] != BLANK]
+    found = {row["path"]: prepare_view(real_data / name / row["path"], (32, 16), crop="tight").doubts for row in rows}
+    assert found == {row["path"]: (TURNED_BACK,) if row.get("machine") in machines else () for row in rows}
+    assert sum(map(bool, found.values())) == count
+
+
+def test_the_hardest_pictures(real_data):
+    for view in ("CC", "MLO"):  # white borders all round
+        assert prepare_view(real_data / f"cbis-mass/images/00576_LEFT_{view}.jpg", (32, 16)).doubts == ()
+    large = real_data / "rsna-subset/images/3174_2048033825.jpg"  # more breast than air
+    assert prepare_view(large, (32, 16)).doubts == (TURNED_BACK,)
+    with pytest.raises(ImageError, match="no breast"):
+        prepare_view(real_data / "rsna-subset" / BLANK, (32, 16))
+
+
+@pytest.mark.slow
+def test_the_tight_crop_keeps_the_masses(real_data):
+    shares = []
+    with (real_data / "cbis-mass/boxes.csv").open(encoding="utf-8") as table:
+        for row in csv.DictReader(table):
+            layout = layout_of(read_mammogram(real_data / "cbis-mass" / row["path"]), tight=True)
+            left, top, right, bottom = (max(0, int(row[edge])) for edge in ("xmin", "ymin", "xmax", "ymax"))
+            shares.append(layout.breast.restore(layout.mask)[top:bottom, left:right].mean())
+    assert np.mean(shares) > 0.995
+    assert min(shares) > 0.5
 
 
 def test_film(real_data):

@@ -34,7 +34,7 @@ def item(patient, **more):
     return {"CC": "cc", "MLO": "mlo", "patient": patient, "laterality": "L"} | more
 
 
-@pytest.mark.parametrize("crop", [True, False])
+@pytest.mark.parametrize("crop", [True, False, "tight"])
 def test_the_sheet_shows_the_network_input(images, crop):
     size = height, width = preview.VIEW_SIDE, preview.VIEW_SIDE // 2
     (path,) = write_preview(DataList(images, {"unlabelled": [item("a")]}), images / "out", image_size=size, crop=crop)
@@ -42,6 +42,19 @@ def test_the_sheet_shows_the_network_input(images, crop):
     for name, left in (("cc", preview.GAP), ("mlo", preview.GAP + width + 2)):
         expected = prepare_view(images / name, size, crop=crop).levels >> 8
         assert np.array_equal(sheet[top + 20 : top + height, left : left + width], expected[20:])
+
+
+def test_a_lesion_is_boxed_and_a_correction_is_named_without_an_audit(images, written):
+    pixels = breast() // 2
+    pixels[100:110, 30:46] = 4000
+    write_dicom(images / "mlo", 4095 - pixels[:, ::-1])
+    marked = item("a", CC=None, lesions={"MLO": [[128 - 46, 100, 128 - 30, 110]]})
+    (path,) = write_preview(DataList(images, {"unlabelled": [marked]}), images / "out")
+    sheet = np.asarray(Image.open(path))
+    outline = np.argwhere((sheet == preview.LESION).all(axis=2))
+    (top, left), (bottom, right) = outline.min(axis=0), outline.max(axis=0)
+    assert sheet[top + 2 : bottom - 1, left + 2 : right - 1].min() > 200
+    assert "negative" in " ".join(written)
 
 
 def test_doubtful_breasts_come_first_with_their_reasons(images, written):
