@@ -103,9 +103,7 @@ def log_doubts(scores: Iterable[Score]) -> None:
     if kinds:
         counts = Counter(kind for breast in kinds for kind in sorted(breast)).most_common()
         lines = "".join(f"\n{count:>8}  {kind}" for kind, count in counts)
-        logger.warning(
-            f"Scored breasts with an image to check (see their status): {len(kinds)}{lines}"
-        )
+        logger.warning(f"Scored breasts with an image to check (see their status): {len(kinds)}{lines}")
 
 
 def _status(views: Sequence[str], doubts: str) -> str:
