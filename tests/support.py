@@ -62,3 +62,7 @@ def failing_rename(moment, *, killed):
         for name in ("rename", "replace", "unlink", "rmdir"):
             patch.setattr(os, name, guarded(getattr(os, name), counts=name in ("rename", "replace")))
         yield stops
+
+
+def open_to_others(folder):
+    return [path for path in (folder, *folder.rglob("*")) if path.stat().st_mode & 0o077]

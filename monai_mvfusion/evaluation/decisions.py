@@ -27,6 +27,7 @@ class Fit:
     calibration: Calibration
     thresholds: tuple[float, ...]
     prevalence: float | None  # the share of positive breasts that the probabilities follow, for two classes
+    class_sizes: tuple[int, ...]  # how many validation breasts each class has
 
     def at_prevalence(self, wanted: float) -> "Fit":
         """The same decisions, with probabilities for a population in which the share `wanted` is positive."""
@@ -34,7 +35,7 @@ class Fit:
             raise InputError("--prevalence needs validation breasts of both of two classes.")
         shift = Calibration(1.0, float(logit(wanted) - logit(self.prevalence)))
         threshold = restate(self.thresholds[0], fitted=self.prevalence, wanted=wanted)
-        return Fit(self.calibration.then(shift), (threshold,), wanted)
+        return Fit(self.calibration.then(shift), (threshold,), wanted, self.class_sizes)
 
 
 def fit_decisions(
@@ -44,10 +45,11 @@ def fit_decisions(
     scores, classes = checked_scores(logits, labels)
     calibration = fit_calibration(scores, classes)
     probabilities = calibration.probabilities(scores)
+    sizes = tuple(int((classes == label).sum()) for label in range(scores.shape[1]))
     if scores.shape[1] > 2:
-        return Fit(calibration, kappa_thresholds(probabilities), None)
+        return Fit(calibration, kappa_thresholds(probabilities), None, sizes)
     threshold = choose_threshold(probabilities[:, 1], classes, sensitivity=sensitivity, specificity=specificity)
-    return Fit(calibration, (threshold,), float(classes.mean()) if len(set(classes)) == 2 else None)
+    return Fit(calibration, (threshold,), float(classes.mean()) if len(set(classes)) == 2 else None, sizes)
 
 
 def choose_threshold(

@@ -6,30 +6,45 @@ from typing import Any
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
-from monai_mvfusion.evaluation.intervals import as_text
+from monai_mvfusion.evaluation.intervals import Estimate, as_text
 from monai_mvfusion.evaluation.metrics import METRICS
 
 
 def model_card(
     *,
     settings: Mapping[str, Any],
-    cohort: Mapping[str, Mapping[str, int]],
+    cohort: Mapping[str, Sequence[int | None]],
     metrics: Mapping[str, Any] | None,
+    subgroups: Mapping[str, Mapping[str, Mapping[str, Any]]],
     cautions: Sequence[str],
     overlap_checked: bool,
+    min_group: int,
 ) -> str:
+    """The card as Markdown. It shows whatever it is given, so small groups must be left out before.
+
+    Args:
+        cohort: for each section its patients, its breasts and the breasts of each class. None is withheld.
+        subgroups: for each column, the metrics of each of its groups.
+    """
     cards = Environment(
         loader=PackageLoader(__package__), undefined=StrictUndefined, trim_blocks=True, keep_trailing_newline=True
     )
-    cards.filters |= {"estimate": as_text, "text": _text}
+    cards.filters |= {"estimate": _estimate, "text": _text}
     return cards.get_template("model_card.md").render(
         settings=settings,
         cohort=cohort,
         metrics=metrics,
+        subgroups=subgroups,
         metric_names=METRICS,
         cautions=cautions,
         overlap_checked=overlap_checked,
+        min_group=min_group,
     )
+
+
+def _estimate(result: Estimate) -> str:
+    # The estimate's own note says how few, or that a whole group has one diagnosis.
+    return "too few cases" if result["value"] is None else as_text(result)
 
 
 def _text(value: object) -> str:

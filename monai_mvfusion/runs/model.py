@@ -17,6 +17,7 @@ from monai_mvfusion.evaluation.calibration import Calibration
 from monai_mvfusion.files import StrPath, write_bytes, write_text
 from monai_mvfusion.networks import MultiViewFusionNet
 from monai_mvfusion.networks.pretrained import read_weights
+from monai_mvfusion.runs.advice import model_advice
 from monai_mvfusion.runs.archive import unpack, verify_checksums
 from monai_mvfusion.runs.folder import RunFolder
 from monai_mvfusion.runs.settings import DEMO_NOTE, Settings
@@ -92,6 +93,8 @@ def cautions(settings: Settings) -> list[str]:
     notes = [f"{DEMO_NOTE}."] if settings.demo else []
     if settings.outcome and not settings.outcome.finished:
         notes.append("Training has not finished: these are the best weights so far.")
+    if outcome := settings.outcome:
+        notes += model_advice(outcome.validation_auc, too_few_for_threshold=outcome.too_few_for_threshold)
     return notes
 
 

@@ -11,6 +11,7 @@ from monai_mvfusion.evaluation.metrics import METRICS, PAPER_METRICS, count_brea
 from monai_mvfusion.files import read_json, write_json
 from monai_mvfusion.reports.report import write_report
 from monai_mvfusion.reports.tables import write_predictions
+from monai_mvfusion.runs.advice import auc_advice, unscored_advice
 from monai_mvfusion.runs.folder import RunFolder
 from monai_mvfusion.runs.model import cautions
 from monai_mvfusion.runs.settings import Settings
@@ -31,8 +32,9 @@ def write_evidence(
     notes: list[str],
     facts: dict[str, Any],
 ) -> dict[str, Any]:
-    notes = cautions(settings) + notes
-    metrics: dict[str, Any] = score_rows(rows) | facts | {"demo": settings.demo, "notes": notes}
+    metrics: dict[str, Any] = score_rows(rows)
+    notes = notes + _cautions_of(settings, runs) + unscored_advice(rows) + auc_advice(metrics["auc"])
+    metrics |= facts | {"demo": settings.demo, "notes": notes}
     write_predictions(draft / "predictions.csv", rows)
     write_json(draft / "metrics.json", metrics)
     write_report(
@@ -51,6 +53,13 @@ def write_evidence(
     for name in PAPER_METRICS:
         logger.info(f"{METRICS[name]} (95% interval): {as_text(metrics[name])}")
     return metrics
+
+
+def _cautions_of(settings: Settings, runs: Sequence[RunFolder]) -> list[str]:
+    """One that is not true of every fold names its own."""
+    each = {run.root.name: cautions(Settings.read(run.settings)) for run in runs} if runs[1:] else {}
+    common = [note for note in cautions(settings) if all(note in own for own in each.values())]
+    return common + [f"{name}: {note}" for name, own in each.items() for note in own if note not in common]
 
 
 def training_counts(folder: RunFolder) -> dict[str, dict[str, int]]:

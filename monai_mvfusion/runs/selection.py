@@ -4,6 +4,7 @@ from typing import Any
 
 from monai_mvfusion.evaluation.decisions import Fit
 from monai_mvfusion.files import write_text
+from monai_mvfusion.runs.advice import needed_for_threshold
 from monai_mvfusion.runs.folder import RunFolder
 from monai_mvfusion.runs.settings import Settings
 
@@ -23,8 +24,15 @@ def with_epoch(settings: Settings, row: dict[str, Any], fit: Fit) -> Settings:
         "calibration_slope": fit.calibration.slope,
         "calibration_intercept": fit.calibration.intercept,
         "prevalence": fit.prevalence,
+        "too_few_for_threshold": has_too_few_cases(fit, settings),
     }
     return settings.changed(outcome=outcome).with_thresholds(fit.thresholds)
+
+
+def has_too_few_cases(fit: Fit, settings: Settings) -> bool:
+    recipe = settings.recipe
+    needed = needed_for_threshold(len(fit.class_sizes), sensitivity=recipe.sensitivity, specificity=recipe.specificity)
+    return any(size < least for size, least in zip(fit.class_sizes, needed, strict=True))
 
 
 def mark_finished(folder: RunFolder, kept: Settings, *, bf16_margin_error: float | None = None) -> Settings:

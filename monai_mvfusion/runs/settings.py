@@ -92,6 +92,7 @@ class Outcome(Part):
     calibration_slope: Number
     calibration_intercept: Number | tuple[Number, ...]
     prevalence: Annotated[Number, Field(gt=0, lt=1)] | None = None  # the positive share that probabilities follow
+    too_few_for_threshold: bool = False  # see `needed_for_threshold`
     bf16_margin_error: Annotated[Number, Field(ge=0)] | None = None  # without it, scoring stays in float32
     recalibrated_on: Count | None = None  # breasts, after `mvfusion calibrate`
 

@@ -14,6 +14,7 @@ from monai_mvfusion.errors import InputError
 from monai_mvfusion.files import StrPath, sha256
 from monai_mvfusion.networks.backbones import check_backbone
 from monai_mvfusion.networks.pretrained import read_checkpoint
+from monai_mvfusion.runs.advice import warn_of_small_sections
 from monai_mvfusion.runs.folder import RunFolder
 from monai_mvfusion.runs.model import load_weights, open_model
 from monai_mvfusion.runs.resume import HOW_TO_REPLACE, Claim, Stored
@@ -141,6 +142,8 @@ class TrainingJob:
         )
         try:
             stored = distributed.from_leader(lambda: self._claim.take(wanted, datalist))
+            recipe = wanted.recipe
+            warn_of_small_sections(datalist, sensitivity=recipe.sensitivity, specificity=recipe.specificity)
             images = self.data.prepare_images(wanted.preprocessing)
             self.fingerprint = {"format": 1, "images": images, "wiring": wiring_edits}
             same = distributed.from_leader(lambda: self._claim.confirm(stored, self.fingerprint, wanted, datalist))

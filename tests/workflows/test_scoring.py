@@ -19,8 +19,8 @@ from monai_mvfusion.imaging import prepare
 from monai_mvfusion.inference.int8 import Int8Network
 from monai_mvfusion.networks import MultiViewFusionNet
 from monai_mvfusion.workflows import Predictor, evaluate, init, predict, quantize, runtime
-from monai_mvfusion.workflows.explanations import breast_name
-from tests.support import probabilities, read_rows
+from monai_mvfusion.workflows.explanations import Explainer, breast_name
+from tests.support import open_to_others, probabilities, read_rows
 
 
 def test_the_fast_path_gives_the_plain_networks_answer(trained_run, phantoms):
@@ -95,6 +95,7 @@ def test_one_bad_file_costs_only_its_breast(trained_run, tmp_path):
     assert [Image.open(file).size for file in (tmp_path / "out" / "heatmaps").iterdir()] == [(256, 320)] * 5
     modalities = [pydicom.dcmread(file).Modality for file in (tmp_path / "out" / "dicom").rglob("*.dcm")]
     assert (len(modalities), modalities.count("SR")) == (8, 3)
+    assert open_to_others(tmp_path / "out") == []
 
 
 def test_an_interrupted_prediction_carries_on(trained_run, phantoms, tmp_path, monkeypatch, caplog):
@@ -185,6 +186,42 @@ def test_a_reused_folder_never_mixes_two_results(trained_run, tmp_path):
     (tmp_path / "predictions.csv").write_text("mine")
     with pytest.raises(InputError, match=r"predictions\.csv is in the way"):
         predict(trained_run, tmp_path / "images", out=tmp_path)
+
+
+def test_an_interruption_leaves_the_earlier_result_as_it_was(trained_run, tmp_path, monkeypatch):
+    for name, seed in (("first", 5), ("second", 6)):
+        write_phantoms(tmp_path / name, patients=1, seed=seed)
+    out, write, drawn = tmp_path / "out", Explainer.write, []
+
+    def results():
+        return {file: file.read_bytes() for file in (*out.glob("*.csv"), *out.glob("heatmaps/*"))}
+
+    def stop_at_second_breast(explainer, row, *rest):
+        drawn.append(row["laterality"])
+        if len(drawn) == 2:
+            raise KeyboardInterrupt
+        return write(explainer, row, *rest)
+
+    predict(trained_run, tmp_path / "first" / "images", out=out, heatmaps=True)
+    before = results()
+    monkeypatch.setattr(Explainer, "write", stop_at_second_breast)
+    with pytest.raises(KeyboardInterrupt):
+        predict(trained_run, tmp_path / "second" / "images", out=out, heatmaps=True)
+    assert results() == before and open_to_others(out) == []
+    predict(trained_run, tmp_path / "second" / "images", out=out, heatmaps=True)
+    assert drawn == ["L", "R", "R"]
+    assert len(results()) == len(before) and not results().keys() & {file for file in before if file.suffix == ".png"}
+    assert {file: (out / "earlier-1" / file.relative_to(out)).read_bytes() for file in before} == before
+
+
+def test_evaluate_says_what_it_could_not_score_or_measure(trained_run, phantoms, tmp_path):
+    datalist = load_datalist(phantoms / "list.json")
+    del datalist.sections["test"][4:]
+    datalist.items("test")[0]["status"] = "CC: blank"
+    datalist.save(tmp_path / "list.json")
+    notes = " ".join(evaluate(trained_run, tmp_path / "list.json", out=tmp_path / "out")["notes"])
+    assert "1 of 4 breasts could not be scored" in notes and "Too few patients were scored to give an AUC" in notes
+    assert open_to_others(tmp_path / "out") == []
 
 
 def test_a_list_whose_images_have_all_moved_is_an_error(trained_run, phantoms, tmp_path):

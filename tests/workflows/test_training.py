@@ -14,7 +14,7 @@ from monai_mvfusion import configs, console
 from monai_mvfusion.cohort.datalist import load_datalist
 from monai_mvfusion.errors import InputError
 from monai_mvfusion.workflows import Predictor, Settings, checkpoints, train
-from tests.support import TINY, same_weights, snapshot
+from tests.support import TINY, open_to_others, same_weights, snapshot
 
 TRAINED = {"epochs": 3, "image_size": [96, 48], "learning_rate": 5e-4}
 
@@ -108,6 +108,36 @@ def test_after_an_upgrade_a_run_keeps_the_defaults_and_wiring_that_it_began_with
     assert (settings.recipe.seed, settings.edited) == (0, False)
     assert snapshot(run_copy) == before
     assert torch.equal(torch.get_rng_state(), random_state)
+
+
+def test_a_full_disk_during_overwrite_leaves_the_old_model(run_copy, phantoms, monkeypatch, caplog):
+    def fill_up(path, content):
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    before = snapshot(run_copy)
+    monkeypatch.setattr("monai_mvfusion.runs.model.save_tensors", fill_up)
+    with pytest.raises(OSError, match="No space"):
+        train(phantoms / "list.json", run_copy, overwrite=True, sensitivity=0.9, **TINY)
+    assert before.items() - snapshot(run_copy).items() <= {(run_copy / ".lock", before.get(run_copy / ".lock"))}
+    assert "to choose an epoch and a threshold for a sensitivity of 0.9" in caplog.text
+
+
+@pytest.mark.parametrize("damage", ["cut short", "one bit", "other weights"])
+def test_damaged_weights_are_not_a_finished_training(run_copy, phantoms, damage):
+    file = run_copy / "models" / "model.pt"
+    content = bytearray(file.read_bytes())
+    content[len(content) // 2] ^= 1
+    file.write_bytes(content[:1000] if damage == "cut short" else content)
+    if damage == "other weights":
+        torch.save({}, file)
+    with pytest.raises(InputError, match=r"(?s)model\.pt (is damaged|does not fit).*--overwrite"):
+        train(phantoms / "list.json", run_copy, **TRAINED)
+    with pytest.raises(InputError, match=r"model\.pt (is damaged|does not fit)"):
+        Predictor(run_copy)
+
+
+def test_a_run_is_for_its_owner_alone(trained_run):
+    assert open_to_others(trained_run) == []
 
 
 def test_a_finished_run_says_so_and_changes_nothing(run_copy, phantoms, caplog):

@@ -9,6 +9,7 @@ from monai_mvfusion.errors import InputError, check_choice, flag
 from monai_mvfusion.evaluation.paper_tables import TABLES
 from monai_mvfusion.files import StrPath
 from monai_mvfusion.reports.ablation import write_ablation
+from monai_mvfusion.runs.advice import unscored_advice
 from monai_mvfusion.runs.folder import RunFolder
 from monai_mvfusion.runs.outputs import Outputs
 from monai_mvfusion.training import distributed
@@ -45,5 +46,7 @@ def ablate(
                 )
             variants.append((variant, scored))
         written = distributed.from_leader(lambda: write_ablation(draft, layout, variants, demo=source.demo))
+    for advice in unscored_advice(scored[0]):
+        logger.warning(advice)
     logger.info(f"Wrote {', '.join(path.name for path in written)} in {out}")
     return [out / path.name for path in written]

@@ -9,10 +9,12 @@ from monai_mvfusion.errors import InputError
 from monai_mvfusion.evaluation.calibration import Calibration, logits_of
 from monai_mvfusion.evaluation.decisions import fit_decisions
 from monai_mvfusion.files import StrPath, require_empty, write_bytes
+from monai_mvfusion.runs.advice import unscored_advice
 from monai_mvfusion.runs.folder import RunFolder
 from monai_mvfusion.runs.model import cautions, save_model
 from monai_mvfusion.runs.outputs import Outputs
 from monai_mvfusion.runs.seen import UNKNOWN_OVERLAP, Seen, leave_out
+from monai_mvfusion.runs.selection import has_too_few_cases
 from monai_mvfusion.runs.settings import Settings
 from monai_mvfusion.runs.training_data import require_files
 from monai_mvfusion.task import class_probabilities
@@ -60,7 +62,10 @@ def calibrate(
             raise InputError(f"{model} holds no data list, so name one: mvfusion calibrate MODEL LIST.json --out RUN")
         items, known = leave_out(items, seen.trained, match_ids=match_ids)
         require_files(items)
-        rows = [row for row in predictor.score(items) if row["probability"] is not None]
+        scored = predictor.score(items)
+        for advice in unscored_advice(scored):
+            logger.warning(advice)
+        rows = [row for row in scored if row["probability"] is not None]
         labels = [row["label"] for row in rows]
         if len(set(labels)) < 2:
             raise InputError(
@@ -77,6 +82,7 @@ def calibrate(
                 "calibration_slope": total.slope,
                 "calibration_intercept": total.intercept,
                 "prevalence": fit.prevalence,
+                "too_few_for_threshold": has_too_few_cases(fit, settings),
                 "bf16_margin_error": old.bf16_margin_error and calibration.slope * old.bf16_margin_error,
                 "recalibrated_on": len(rows),
             }

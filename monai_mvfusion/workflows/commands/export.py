@@ -8,17 +8,19 @@ from typing import Any
 
 import torch
 
+from monai_mvfusion.cohort.datalist import Item
 from monai_mvfusion.errors import InputError, suggest
-from monai_mvfusion.evaluation.metrics import score_rows
+from monai_mvfusion.evaluation.metrics import judged_rows, score_rows
 from monai_mvfusion.files import StrPath
 from monai_mvfusion.inference.scores import score_each_view
 from monai_mvfusion.reports.model_card import model_card
+from monai_mvfusion.runs.advice import auc_advice, unscored_advice
 from monai_mvfusion.runs.model import Model, cautions, open_model
-from monai_mvfusion.runs.results import training_counts
 from monai_mvfusion.runs.seen import Seen, leave_out
 from monai_mvfusion.sharing.formats import as_onnx, as_torchscript
 from monai_mvfusion.sharing.packing import exported_configs, licence, write_zip
 from monai_mvfusion.sharing.self_test import self_test_files
+from monai_mvfusion.sharing.small_groups import MIN_GROUP, count_patients, is_large_enough, large_groups, section_counts
 from monai_mvfusion.workflows.predictor import Predictor
 
 logger = logging.getLogger(__name__)
@@ -37,7 +39,8 @@ def export(
     """Write the zip. Its model card has metrics on the test section of `datalist`, or of the run's own list.
 
     Args:
-        subgroups: extra columns whose values may appear in the card, each with its metrics.
+        subgroups: extra columns whose values may appear in the card, each with its metrics. Values that fewer than
+            11 patients share are pooled and not named.
     """
     out = Path(out)
     if out.suffix.lower() != ".zip" or not out.stem.strip("."):
@@ -46,15 +49,9 @@ def export(
         raise InputError(f"{out} exists. Name another file, or pass --overwrite to replace it.")
     names = [name.strip() for name in subgroups.split(",")] if isinstance(subgroups, str) else list(subgroups)
     with open_model(model, trust=trust) as opened:
-        folder, settings, network = opened.folder, opened.settings, opened.network()
+        settings, network = opened.settings, opened.network()
         files = exported_configs(opened.configs)
-        card = model_card(
-            settings=settings.model_dump(mode="json"),
-            cohort=training_counts(folder),
-            metrics=_test_metrics(opened, datalist, dataset_dir, names),
-            cautions=cautions(settings),
-            overlap_checked=Seen.read(folder.seen).complete,
-        )
+        card = _card(opened, _scored_test_breasts(opened, datalist, dataset_dir, names), names)
         weights = BytesIO()
         torch.save(dict(network.state_dict()), weights)
         with Predictor(opened, precision="fp32") as predictor:
@@ -76,9 +73,9 @@ def export(
     return out
 
 
-def _test_metrics(
+def _scored_test_breasts(
     model: Model, datalist: StrPath | None, dataset_dir: StrPath | None, subgroups: list[str]
-) -> dict[str, Any] | None:
+) -> list[Item]:
     listed, seen = model.folder.read_datalist(datalist, root=dataset_dir), Seen.read(model.folder.seen)
     items, _ = leave_out(listed.resolved("test") if listed else [], seen.trained | seen.validated)
     columns = sorted({column for item in items for column in item.get("extra", {})})
@@ -86,11 +83,45 @@ def _test_metrics(
         if name not in columns:
             raise InputError(f"--subgroups: the test breasts have no column {name!r}. {suggest(name, columns)}")
     if not items:
-        logger.warning("There are no unseen test breasts, so the model card has no metrics.")
-        return None
-    items = [
-        item | {"extra": {name: item["extra"][name] for name in subgroups if name in item.get("extra", {})}}
-        for item in items
-    ]
+        return []
     with Predictor(model) as predictor:
-        return score_rows(score_each_view(predictor.evaluator, model.settings, items))
+        return score_each_view(predictor.evaluator, model.settings, items)
+
+
+def _card(model: Model, rows: list[Item], columns: list[str]) -> str:
+    """The model card for the test breasts `rows`. The sender is told what it has to leave out or warn of."""
+    settings, own, judged = model.settings, model.folder.read_datalist(), judged_rows(rows)
+    sections = {name: own.items(name) for name in ("training", "validation")} if own else {}
+    metrics, subgroups, warnings = None, {}, []
+    if rows:
+        sections["test"] = judged
+    for advice in unscored_advice(rows):  # its causes can quote a file's header, so the card has the count alone
+        logger.warning(advice)
+        warnings.append(f"{len(rows) - len(judged)} test breasts could not be scored, and are in no figure below.")
+    if is_large_enough(judged):
+        metrics = _metrics(judged)
+        for advice in auc_advice(metrics["auc"]):
+            logger.warning(advice)
+            warnings.append(advice)
+        for column in columns:
+            subgroups[column] = {name: _metrics(members) for name, members in large_groups(judged, column).items()}
+            if not subgroups[column]:
+                logger.warning(f"The card is not divided by {column}: a group would have under {MIN_GROUP} patients.")
+    else:
+        logger.warning(
+            f"The model card has no metrics: they need {MIN_GROUP} unseen test patients with a score, and there are "
+            f"{count_patients(judged)}. Name a list with a larger test section: mvfusion export MODEL LIST.json"
+        )
+    return model_card(
+        settings=settings.model_dump(mode="json"),
+        cohort={name: section_counts(items, settings.task) for name, items in sections.items()},
+        metrics=metrics,
+        subgroups=subgroups,
+        cautions=cautions(settings) + warnings,
+        overlap_checked=Seen.read(model.folder.seen).complete,
+        min_group=MIN_GROUP,
+    )
+
+
+def _metrics(rows: list[Item]) -> dict[str, Any]:
+    return score_rows([row | {"extra": {}} for row in rows])
