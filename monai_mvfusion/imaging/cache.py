@@ -154,10 +154,7 @@ class ViewCache:
         if not self._writable or _Source.of(source.path) != source:  # it changed while it was being decoded
             return
         try:
-            for folder in (self.folder, self._entries, entry.parent):
-                folder.mkdir(mode=0o700, parents=True, exist_ok=True)
             with atomic_path(entry, durable=False) as scratch:
-                scratch.touch(mode=0o600)
                 scratch.write_bytes(_checksum(entry, content) + content)
         except FileNotFoundError:  # the cache was cleared meanwhile
             pass
