@@ -107,3 +107,17 @@ def test_the_hosts_show_and_name_the_image_that_stands_in(trained_run, export, t
     write_picture(tmp_path / "found.png", breasts.resolved()[0])
     write_picture(tmp_path / "indexed.png", indexed.resolved()[0])
     assert (tmp_path / "found.png").read_bytes() == (tmp_path / "indexed.png").read_bytes()
+
+
+def test_a_breast_with_only_tiles_says_so_in_the_list_and_its_prediction(trained_run, tmp_path):
+    from monai_mvfusion.workflows import predict
+
+    study(tmp_path / "export", sides="LR")
+    for name in ("LCC.dcm", "tile.dcm"):
+        dicom(tmp_path / "export" / name, PartialView="YES")
+    left, right = build_datalist(tmp_path / "export").items()
+    assert (left["flags"], right.get("flags")) == (["a partial view of the breast: CC"], None)
+    left, right = read_rows(predict(trained_run, tmp_path / "export", out=tmp_path / "out"))
+    assert left["probability"]
+    assert "partial view" in left["status"]
+    assert right["status"] == "ok"
