@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from PIL import Image
 
 from monai_mvfusion.cohort import fallback
 from monai_mvfusion.cohort.fallback import fall_back, skipped_after
@@ -45,12 +46,11 @@ def test_falling_back_gives_the_audits_choice(tmp_path_factory, images):
 
 
 def test_a_spare_whose_view_is_only_in_the_table(tmp_path):
-    for name in ("a.png", "b.png"):
-        png(tmp_path / name)
+    Image.new("L", (200, 200)).save(tmp_path / "a.png")  # blank, and chosen for its size
+    png(tmp_path / "b.png")
     labels = table(tmp_path, "path,patient,study,laterality,view", "a.png,A,1,L,CC", "b.png,A,1,L,CC")
     (item,) = find_breasts(tmp_path, labels=labels).resolved()
-    cut_short(tmp_path / item["CC"])
-    assert fall_back(item | {"checksums": {}})["CC"] == item["spares"]["CC"][0]
+    assert (item["CC"], fall_back(item)["CC"]) == (str(tmp_path / "a.png"), str(tmp_path / "b.png"))
 
 
 def test_no_spare_is_taken_from_a_folder_that_has_changed_hands(export):
