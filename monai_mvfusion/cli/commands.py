@@ -50,10 +50,12 @@ ARGUMENTS: dict[str, dict[str, Any]] = ARCHIVE_OPTIONS | {
     "--seeds": {"type": int, "help": "models a row: 3 by default"},
     "--subgroups": {"metavar": "A,B", "help": "extra columns whose values and metrics the model card may show"},
     "--lesions": {"metavar": "TABLE", "help": "boxes (path, xmin, ymin, xmax, ymax) or masks (path, mask)"},
+    "--extend": {"metavar": "OLD.json", "help": "an earlier list, whose patients keep their sections"},
+    "--overwrite!": FLAG | {"help": "disregard the list at --out, and split its patients afresh"},
     "--seed": {"type": int, "help": "decides who goes to which section"},
     "--split": {"metavar": "70:15:15", "help": "the shares of training, validation and test"},
     "--port": {"type": int, "help": "8000 by default; 0 takes a free one"},
-    "--no-audit": {"action": "store_false", "dest": "audit", "help": "read headers only"},
+    "--no-audit": {"action": "store_false", "dest": "audit", "help": "decode no image, and find no blank ones"},
 }
 
 
@@ -91,7 +93,7 @@ COMMANDS = {
     ),
     "index": Command(
         "cli.index:index",
-        f"folder --out --lesions --seed --split --no-audit {' '.join(ARCHIVE_OPTIONS)}",
+        f"folder --out --lesions --extend --seed --split --overwrite! --no-audit {' '.join(ARCHIVE_OPTIONS)}",
         "Pair, label, audit and split an archive into a data list.",
         "export --labels biopsies.xlsx --out list.json",
     ),

@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Sequence
 
-from monai_mvfusion.cohort.datalist import Item, describe
+from monai_mvfusion.cohort.datalist import Item, add_flag, describe
 from monai_mvfusion.cohort.pairing import Breast
 from monai_mvfusion.errors import ImageError
 from monai_mvfusion.imaging import Header, ImageFacts, ViewCache
@@ -12,7 +12,7 @@ from monai_mvfusion.progress import progress_bar
 
 
 def audit_breasts(breasts: Sequence[tuple[Breast, Item]]) -> None:
-    """Decode each chosen view once, choosing again where one is unusable, and give each item `digests` and `flags`."""
+    """Decode each chosen view once, choosing again where one is unusable, and give each item its hashes and `flags`."""
     cache = ViewCache()
 
     def inspect(entry: tuple[Breast, Item]) -> None:
@@ -28,7 +28,9 @@ def audit_breasts(breasts: Sequence[tuple[Breast, Item]]) -> None:
             return None
 
         breast.choose_views(fault)
+        item["checksums"] = {view: facts[header].checksum for view, header in breast.views.items()}
         item["digests"] = {view: facts[header].digest for view, header in breast.views.items()}
+        item["signatures"] = {view: facts[header].signature for view, header in breast.views.items()}
         for view, header in breast.views.items():
             if (side := facts[header].chest_wall) != breast.laterality:
                 add_flag(item, f"the side disagrees with the image: listed as {breast.laterality}, {view} looks {side}")
@@ -41,11 +43,6 @@ def audit_breasts(breasts: Sequence[tuple[Breast, Item]]) -> None:
     _flag_copies([item for _, item in breasts])
 
 
-def add_flag(item: Item, flag: str) -> None:
-    """Record a doubt. The text before its colon is its kind, by which the summary counts."""
-    item.setdefault("flags", []).append(flag)
-
-
 def _flag_copies(items: Sequence[Item]) -> None:
     holders: defaultdict[str, list[tuple[Item, str]]] = defaultdict(list)
     for item in items:
@@ -56,7 +53,7 @@ def _flag_copies(items: Sequence[Item]) -> None:
             continue
         by_label = {item["label"]: (item, view) for item, view in copies if "label" in item}
         for place, (item, view) in enumerate(copies):
-            opposite = by_label.get(1 - item["label"]) if "label" in item else None
+            opposite = next((held for label, held in by_label.items() if label != item.get("label", label)), None)
             other, other_view = opposite or copies[place - 1]
             problem = "the same pixels with different labels" if opposite else "the same pixels under two names"
             whose = "this breast" if other is item else describe(other)

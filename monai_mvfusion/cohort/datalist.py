@@ -24,6 +24,7 @@ class DataList:
     """Breasts by section, with every file and table row that is in none of them.
 
     `unlabelled` holds whatever is outside the split: breasts with no label, and those that the audit set aside.
+    `split` has the keys of `Split`, or none if the list does not say how it was split.
     """
 
     root: Path
@@ -32,6 +33,7 @@ class DataList:
     demo: bool = False
     unmatched_rows: list[str] = field(default_factory=list)
     task: Task = DEFAULT_TASK
+    split: dict[str, Any] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
         self.root = Path(self.root).absolute()
@@ -54,6 +56,8 @@ class DataList:
 
     def save(self, path: StrPath) -> None:
         head = {"format": FORMAT, "root": str(self.root), "demo": self.demo, "classes": self.task.classes}
+        if self.split:
+            head["split"] = self.split
         write_json(path, head | self.sections | {"skipped": self.skipped, "unmatched_rows": self.unmatched_rows})
 
 
@@ -83,6 +87,7 @@ def load_datalist(path: StrPath, *, root: StrPath | None = None) -> DataList:
         skipped=data.get("skipped", []),
         demo=checked.demo,
         unmatched_rows=checked.unmatched_rows,
+        split=checked.split.model_dump() if checked.split else {},
     )
 
 
@@ -90,6 +95,11 @@ def describe(item: Item) -> str:
     """How a message names a breast."""
     study = f", study {item['study']}" if item.get("study") not in (None, "", item["patient"]) else ""
     return f"patient {item['patient']}{study}, side {item['laterality']}"
+
+
+def add_flag(item: Item, flag: str) -> None:
+    """Record a doubt. The text before its colon is its kind, by which the summary counts."""
+    item.setdefault("flags", []).append(flag)
 
 
 def _tidy(item: Item) -> Item:
@@ -132,12 +142,19 @@ def _names_a_task(classes: list[str]) -> list[str]:
     return list(Task.parse(classes).classes)
 
 
+def _not_all_zero(shares: list[float]) -> list[float]:
+    if not any(shares):
+        raise ValueError("must not all be zero")
+    return shares
+
+
 # These models check a file on loading and are the source of data_lists/schema.json.
 _Text = Annotated[str, AfterValidator(_not_empty), Field(json_schema_extra={"minLength": 1})]
 _Label = Annotated[int, Field(ge=0, description="A place in `classes`, from 0.")]
 _View = Literal["CC", "MLO"]
-_Pixel = Annotated[float, Field(ge=0, allow_inf_nan=False)]
-_Box = Annotated[list[_Pixel], Field(min_length=4, max_length=4), AfterValidator(_has_an_area)]
+_Signature = Annotated[str, Field(pattern="^[A-Za-z0-9+/]{171}=$")]
+_NotNegative = Annotated[float, Field(ge=0, allow_inf_nan=False)]
+_Box = Annotated[list[_NotNegative], Field(min_length=4, max_length=4), AfterValidator(_has_an_area)]
 
 
 class Breast(BaseModel):
@@ -155,8 +172,12 @@ class Breast(BaseModel):
     lesions: dict[_View, list[_Box]] = Field(
         {}, description="Each view's boxes as xmin, ymin, xmax, ymax, in the pixels of the image as stored."
     )
+    checksums: dict[_View, _Text] = Field({}, description="A hash of each view's file.")
     digests: dict[_View, _Text] = Field({}, description="A hash of each view's decoded pixels.")
     spares: dict[_View, list[_Text]] = Field({}, description="Paths that scoring tries if a view is unusable.")
+    signatures: dict[_View, _Signature] = Field({}, description="Each view's tissue pattern, to find changed copies.")
+    uids: list[str] = Field([], description="The UIDs of its study and images.")
+    linked: list[str] = Field([], description="Other patient IDs that stay in one section with this one.")
     flags: list[str] = Field([], description="The audit's doubts. The breast is still used.")
     status: _Text | None = Field(None, description="Why the breast is never trained on or scored.")
 
@@ -180,6 +201,18 @@ class SkippedFile(BaseModel):
     reason: str
 
 
+class Split(BaseModel):
+    """How patients were given their sections, so that a later index keeps to it."""
+
+    model_config = ConfigDict(strict=True)
+
+    seed: int
+    shares: Annotated[list[_NotNegative], Field(min_length=3, max_length=3), AfterValidator(_not_all_zero)]
+    reserved: dict[str, Literal["training", "validation", "test"]] = Field(
+        {}, description="The section of each patient who had one and now has no breast in it."
+    )
+
+
 class DataListFile(BaseModel):
     """Paired, labelled breasts for monai-mvfusion, in MONAI's decathlon layout."""
 
@@ -191,6 +224,7 @@ class DataListFile(BaseModel):
     classes: Annotated[list[str], AfterValidator(_names_a_task)] = Field(
         list(DEFAULT_TASK.classes), description="The classes, lowest first. Of two, the second is the positive one."
     )
+    split: Split | None = None
     training: list[LabelledBreast] = []
     validation: list[LabelledBreast] = []
     test: list[LabelledBreast] = []

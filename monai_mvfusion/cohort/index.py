@@ -4,15 +4,18 @@ import logging
 import os
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from contextlib import suppress
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 from monai_mvfusion.cohort.audit import audit_breasts
-from monai_mvfusion.cohort.datalist import VIEWS, DataList, Item
+from monai_mvfusion.cohort.datalist import VIEWS, DataList, Item, load_datalist
 from monai_mvfusion.cohort.fallback import spare_images
-from monai_mvfusion.cohort.identity import identify, key_folders
+from monai_mvfusion.cohort.growth import check_same_split, seed_and_shares
 from monai_mvfusion.cohort.pairing import Breast, breast_key, pair_headers, why_no_view
+from monai_mvfusion.cohort.patients.identity import identify, key_folders
+from monai_mvfusion.cohort.patients.links import link_patients
 from monai_mvfusion.cohort.phantoms import MANUFACTURER
 from monai_mvfusion.cohort.rules import NO_COLUMN, Rules
 from monai_mvfusion.cohort.scan import Skipped, list_files, read_headers, under
@@ -23,9 +26,10 @@ from monai_mvfusion.cohort.tables.labels import BreastFinder, given_section, lab
 from monai_mvfusion.cohort.tables.lesions import Boxes, attach_boxes, place_lesions, read_lesions
 from monai_mvfusion.cohort.tables.matching import FileFinder, NamedFile, fill_headers
 from monai_mvfusion.cohort.tables.rows import Row, read_rows
-from monai_mvfusion.errors import InputError
+from monai_mvfusion.errors import ImageError, InputError
 from monai_mvfusion.files import StrPath
 from monai_mvfusion.imaging import Header
+from monai_mvfusion.imaging.fingerprints import file_checksum
 from monai_mvfusion.task import Task
 from monai_mvfusion.validation import checked
 
@@ -40,8 +44,9 @@ def build_datalist(
     labels: StrPath | None = None,
     lesions: StrPath | None = None,
     dataset: str | None = None,
-    seed: int = 0,
-    split: str | Sequence[float] = "70:15:15",
+    extend: StrPath | DataList | None = None,
+    seed: int | None = None,
+    split: str | Sequence[float] | None = None,
     audit: bool = True,
     **options: Any,
 ) -> DataList:
@@ -52,15 +57,22 @@ def build_datalist(
         labels: A CSV or xlsx table. With `dataset`, it may be the folder of that set's tables, or be left out.
         lesions: A table of boxes or masks for some or all images. "none" leaves out those of a `dataset`.
         dataset: vindr, cmmd, cbis-ddsm or rsna.
-        seed: Decides which patients go to which section.
-        split: The shares of training, validation and test. A split in the table comes first.
+        extend: An earlier list. Its patients keep their sections, and only the others are split.
+        seed: Decides which patients go to which section. By default that of `extend`, or else 0.
+        split: The shares of training, validation and test. By default those of `extend`, or else "70:15:15".
+            A split in the table comes first.
         audit: Decode the images, to find blank ones, copies and wrong sides.
         options: Those of `cohort.rules.Rules`.
 
     Example:
         build_datalist("export", labels="biopsies.xlsx", columns="patient=MRN").save("list.json")
     """
-    shares, audit = parse_shares(split), checked(bool, audit, name="audit")
+    audit = checked(bool, audit, name="audit")
+    old = extend if extend is None or isinstance(extend, DataList) else load_datalist(extend)
+    shares = None if split is None else parse_shares(split)
+    if old:
+        check_same_split(old, seed, shares)
+    seed, shares = seed_and_shares(old, seed, shares)
     cohort = _gather(folder, labels, dataset, options, lesions=lesions, for_split=True)
     if not any("label" in item for item in cohort.items):
         logger.warning(
@@ -72,7 +84,9 @@ def build_datalist(
         audit_breasts(breasts)
     attach_boxes(cohort.boxes, breasts)
     items = cohort.finished_items()
-    return cohort.datalist(assign_sections(items, cohort.given_sections, shares, seed=seed, task=cohort.task))
+    link_patients(cohort.breasts, items, cohort.studies)
+    sections, record = assign_sections(items, cohort.given_sections, shares, seed=seed, old=old, task=cohort.task)
+    return replace(cohort.datalist(sections), split=record)
 
 
 def find_breasts(
@@ -102,10 +116,13 @@ class _Cohort:
     unmatched: list[Row]
     boxes: Boxes
     task: Task
+    studies: dict[Path, str | None]
 
     def finished_items(self) -> list[Item]:
         for breast, item in zip(self.breasts, self.items, strict=True):
             item |= {view: under(self.root, header.path) for view, header in breast.views.items()}
+            if "checksums" not in item:
+                item["checksums"] = _sampled_checksums(breast)
             if maker := next(iter(breast.views.values()), breast.images[0]).manufacturer:
                 item["extra"].setdefault("manufacturer", maker)
             if breast.status:
@@ -124,6 +141,14 @@ class _Cohort:
             demo=all(breast.images[0].manufacturer == MANUFACTURER for breast in self.breasts),
             unmatched_rows=[str(row) for row in self.unmatched],
         )
+
+
+def _sampled_checksums(breast: Breast) -> dict[str, str]:
+    checksums = {}
+    for view, header in breast.views.items():
+        with suppress(ImageError):  # It has gone since its header was read, which scoring will report.
+            checksums[view] = file_checksum(header.path, whole=False)
+    return checksums
 
 
 def _gather(
@@ -152,6 +177,7 @@ def _gather(
     boxes, unplaced = place_lesions(marked, headers, root, clip=bool(dataset.lesion_table))
     if lesions is None:
         boxes |= dataset.find_masks(headers)
+    studies = {header.path: header.study for header in headers}
     headers = [dataset.fix_header(header) for header in headers]
     named: list[NamedFile] = []
     if any(row.path for row in rows):
@@ -180,7 +206,7 @@ def _gather(
     for item in items:
         item["extra"] |= dataset.extra(item["patient"])
     given = [given_section(rows_of[breast]) for breast in breasts]
-    return _Cohort(root, breasts, items, given, skipped | nameless, unmatched + unplaced, boxes, rules.classes)
+    return _Cohort(root, breasts, items, given, skipped | nameless, unmatched + unplaced, boxes, rules.classes, studies)
 
 
 def _absolute(path: StrPath) -> Path:

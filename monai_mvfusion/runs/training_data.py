@@ -12,6 +12,7 @@ from monai_mvfusion.cohort.datalist import SPLIT_SECTIONS, VIEWS, DataList, Item
 from monai_mvfusion.cohort.index import build_datalist
 from monai_mvfusion.cohort.phantoms import write_phantoms
 from monai_mvfusion.cohort.splits import check_no_leak
+from monai_mvfusion.cohort.unchanged import changed_files
 from monai_mvfusion.errors import ImageError, InputError
 from monai_mvfusion.imaging import ViewCache
 from monai_mvfusion.parallel import thread_map
@@ -92,6 +93,12 @@ def require_files(items: Sequence[Item]) -> None:
         raise InputError(
             f"{len(missing)} files of the data list are missing:{_listing(missing)}\n"
             "If the images have moved, give their new folder with --dataset-dir."
+        )
+    if changed := changed_files(items):
+        raise InputError(
+            f"{len(changed)} files are not the images that were indexed:{_listing(changed)}\n"
+            "If the folder was exported again, run `mvfusion index` again. If the list is right, give the folder that "
+            "it was made from with --dataset-dir."
         )
 
 

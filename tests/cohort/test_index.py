@@ -92,8 +92,7 @@ def test_a_given_split_is_kept_and_what_would_leak_is_set_aside(tmp_path):
     check_no_leak(datalist)
 
     labels = table(tmp_path, "patient,side,label,split", *rows, "g,L,1,")
-    with pytest.raises(InputError, match="split column is empty for patient g"):
-        build_datalist(tmp_path, labels=labels)
+    assert section_of(build_datalist(tmp_path, labels=labels))["gL"] == "test"  # It follows its copy.
     assert len(build_datalist(tmp_path, labels=labels, columns="split=none", split=(0, 0, 1)).sections["test"]) == 7
 
 

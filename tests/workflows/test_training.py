@@ -26,6 +26,12 @@ def edited_list(phantoms, tmp_path, edit):
     return tmp_path / "edited.json"
 
 
+def forget_hashes(datalist):
+    """As in a list that was written by hand, where only the run can tell that images have changed."""
+    for item in datalist.items():
+        del item["checksums"], item["digests"], item["signatures"]
+
+
 def interrupt_in_epoch(monkeypatch, epoch, error=KeyboardInterrupt):
     save = checkpoints.save_tensors
 
@@ -50,7 +56,7 @@ def test_the_kept_epoch_is_the_best_on_validation_data(trained_run):
 
 
 def test_an_interrupted_run_is_usable_and_carries_on_to_the_same_weights(phantoms, tmp_path, monkeypatch, caplog):
-    datalist, whole, broken = phantoms / "list.json", tmp_path / "whole", tmp_path / "broken"
+    datalist, whole, broken = edited_list(phantoms, tmp_path, forget_hashes), tmp_path / "whole", tmp_path / "broken"
     train(datalist, whole, **TINY)
     with monkeypatch.context() as patch:
         interrupt_in_epoch(patch, 2)
@@ -170,7 +176,7 @@ def test_another_training_is_refused_with_the_difference_until_overwrite(run_cop
 @pytest.mark.parametrize("earlier", ["interrupted", "finished demonstration"])
 def test_a_replaced_run_whose_images_changed_starts_afresh_under_the_lock(phantoms, tmp_path, monkeypatch, earlier):
     is_demo, run = earlier != "interrupted", tmp_path / "run"
-    datalist = edited_list(phantoms, tmp_path, lambda data: setattr(data, "demo", is_demo))
+    datalist = edited_list(phantoms, tmp_path, lambda data: forget_hashes(data) or setattr(data, "demo", is_demo))
     with monkeypatch.context() as patch, suppress(KeyboardInterrupt):
         if not is_demo:
             interrupt_in_epoch(patch, 2)

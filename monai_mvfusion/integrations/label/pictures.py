@@ -6,6 +6,7 @@ import numpy as np
 
 from monai_mvfusion.cohort.datalist import VIEWS, Item
 from monai_mvfusion.cohort.fallback import fall_back
+from monai_mvfusion.cohort.unchanged import check_unchanged
 from monai_mvfusion.errors import ImageError
 from monai_mvfusion.imaging import prepare_view
 from monai_mvfusion.reports.overlays import with_note, write_heatmap
@@ -23,6 +24,7 @@ def _draw_view(breast: Item, view: str) -> np.ndarray:
     levels, note = np.zeros(VIEW_SIZE, np.uint16), f"{breast['laterality']} {view}"
     try:
         if breast[view]:
+            check_unchanged(breast, view)
             levels = prepare_view(breast[view], VIEW_SIZE).levels
         else:
             note += ": missing"

@@ -18,7 +18,13 @@ PLACEHOLDER = re.compile(
     re.IGNORECASE,
 )
 _MOST_COMPARED = 100  # Every two spellings in a group are compared, and a real patient has a few.
-_MOST_IDS = 3  # A name on more IDs than this is an anonymiser's.
+_FEW_IDS, _MOST_IDS = 3, 20
+_COMMONEST_NAME = 0.01  # The share of a large archive's patients that can have one real name.
+
+
+def is_anonymisers(ids: int, all_ids: int) -> bool:
+    """Whether a value that `ids` of an archive's IDs share is a filler, and no sign that they are one person's."""
+    return ids > _MOST_IDS or ids > max(_FEW_IDS, all_ids / 2)
 
 
 def mixed_groups(headers: Iterable[Header], key: Callable[[Header], Key]) -> dict[Key, str]:
@@ -38,11 +44,17 @@ def mixed_groups(headers: Iterable[Header], key: Callable[[Header], Key]) -> dic
 def split_people(headers: Iterable[Header]) -> list[list[str]]:
     """The sets of IDs that have one name and one birth date."""
     ids: defaultdict[frozenset[str], defaultdict[str, set[str]]] = defaultdict(lambda: defaultdict(set))
+    everyone = set()
     for header in headers:
+        everyone.add(header.patient)
         if (name := _words(header.person.name)) and (born := _born(header.person)) and header.patient:
             ids[name][born].add(header.patient)
-    rare = (by_birth for by_birth in ids.values() if sum(map(len, by_birth.values())) <= _MOST_IDS)
-    return sorted(sorted(same) for by_birth in rare for same in by_birth.values() if len(same) > 1)
+    people = []
+    for by_birth in ids.values():
+        bearers = sum(map(len, by_birth.values()))
+        if bearers <= _COMMONEST_NAME * len(everyone) or not is_anonymisers(bearers, len(everyone)):
+            people += [sorted(same) for same in by_birth.values() if 1 < len(same) <= _MOST_IDS]
+    return sorted(people)
 
 
 def _telling_tag(one: Person, other: Person) -> str | None:

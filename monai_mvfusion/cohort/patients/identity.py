@@ -7,7 +7,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from monai_mvfusion.cohort.pairing import breast_key, content, kind, visit
-from monai_mvfusion.cohort.people import PLACEHOLDER, mixed_groups, split_people
+from monai_mvfusion.cohort.patients.people import PLACEHOLDER, mixed_groups
 from monai_mvfusion.cohort.rules import Rules
 from monai_mvfusion.cohort.scan import Skipped, under
 from monai_mvfusion.cohort.tables.matching import IdMatcher, NamedFile
@@ -59,13 +59,6 @@ def identify(
         headers = _rekey(headers, "patient", lambda header: header.patient, "the PatientID", skipped)
     if rules.study_key is None:
         _check_visits(headers)
-    if for_split and (twice := split_people(headers)):
-        logger.warning(
-            "The patients %s have one name and birth date (%d such cases). One person under two IDs can land on both "
-            "sides of the split. To join them, give each study's patient in the table with --patient-key column:NAME.",
-            " and ".join(twice[0]),
-            len(twice),
-        )
     return list(headers), skipped
 
 

@@ -1,0 +1,1 @@
+"""Whose each image is, and which IDs belong to one person."""
