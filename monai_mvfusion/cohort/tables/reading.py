@@ -112,34 +112,45 @@ def _read_csv(path: Path, known: Collection[str], encoding: str) -> list[Line]:
 
 
 def _read_workbook(path: Path, known: Collection[str], sheet: str | None) -> list[Line]:
-    from openpyxl import load_workbook  # Slow to import, and most tables are CSV.
-
     try:
-        with zipfile.ZipFile(path) as archive:
-            _check_size(path, sum(member.file_size for member in archive.infolist()))
-        with warnings.catch_warnings(action="ignore"), path.open("rb") as stream:  # It warns about styles.
-            pages = load_workbook(stream, data_only=True).worksheets
+        with warnings.catch_warnings(action="ignore"):  # openpyxl warns about styles.
+            sheets = _read_sheets(path, sheet)
     except (InputError, OSError):
         raise
     except Exception as error:  # openpyxl passes on whatever its zip and XML parsers raise.
         raise InputError(f"{path} is not an xlsx workbook, or is damaged or has a password: {error}") from error
-    if sheet is not None:
-        if sheet not in (titles := [page.title for page in pages]):
-            raise InputError(f"--sheet: {path} has no sheet {sheet!r}. {suggest(sheet, titles)}")
-        return _sheet_lines(pages[titles.index(sheet)])
-    sheets = {page.title: _sheet_lines(page) for page in pages if page.sheet_state == "visible"}
     scores = {title: _find_header(lines, known)[0] for title, lines in sheets.items()}
     if len(tables := [title for title, (names, _) in scores.items() if names > 1]) > 1:
         raise InputError(f"{path} has a table on several sheets: {', '.join(tables)}. Choose one with --sheet.")
     return sheets[max(scores, key=scores.__getitem__)] if sheets else []
 
 
-def _sheet_lines(page: Any) -> list[Line]:
-    # iter_rows would make every cell up to the last formatted one, which can be in row 1,048,576.
-    texts = {place: text for place, cell in page._cells.items() if (text := _cell_text(cell))}
-    for merged in page.merged_cells.ranges:  # A patient's cell merged down over two rows belongs to both.
-        if shared := texts.get((merged.min_row, merged.min_col)):
-            texts |= dict.fromkeys(merged.left, shared)
+def _read_sheets(path: Path, sheet: str | None) -> dict[str, list[Line]]:
+    """The named sheet, or else the visible ones."""
+    from openpyxl import load_workbook  # Slow to import, and most tables are CSV.
+
+    with zipfile.ZipFile(path) as archive:
+        _check_size(path, sum(member.file_size for member in archive.infolist()))
+        has_merged_cells = any(b"mergeCell" in archive.read(name) for name in archive.namelist())
+    with path.open("rb") as stream:
+        # Only an editable workbook knows its merged cells, but to read its rows makes every cell up to the last
+        # formatted one, which can be in row 1,048,576.
+        merged = {page.title: page.merged_cells.ranges for page in load_workbook(stream)} if has_merged_cells else {}
+        pages = load_workbook(stream, read_only=True, data_only=True).worksheets
+        if sheet is not None and sheet not in (titles := [page.title for page in pages]):
+            raise InputError(f"--sheet: {path} has no sheet {sheet!r}. {suggest(sheet, titles)}")
+        wanted = (page for page in pages if page.title == sheet or (sheet is None and page.sheet_state == "visible"))
+        return {page.title: _sheet_lines(page, merged.get(page.title, ())) for page in wanted}
+
+
+def _sheet_lines(page: Any, merged_ranges: Iterable[Any]) -> list[Line]:
+    page.reset_dimensions()  # Some programs state a size that leaves rows out.
+    cells = (cell for row in page.iter_rows() for cell in row if cell.value is not None)
+    texts = {(cell.row, cell.column): text for cell in cells if (text := _cell_text(cell))}
+    for merged in merged_ranges:  # A patient's cell merged down over two rows belongs to both.
+        shown, *_hidden = (texts.pop(place, "") for place in merged.cells)
+        if shown:
+            texts |= dict.fromkeys(merged.left, shown)
     used = sorted({column for _, column in texts})
     return [(row, [texts.get((row, column), "") for column in used]) for row in sorted({row for row, _ in texts})]
 
@@ -153,4 +164,4 @@ def _cell_text(cell: Any) -> str:
         return str(int(value)).zfill(len(cell.number_format) if set(cell.number_format) == {"0"} else 0)
     if type(value) in (int, float) and abs(value) >= 1e15:
         return f"{value:.14E}"  # A spreadsheet keeps 15 digits; this form is refused as an ID.
-    return "" if value is None else str(value).strip()
+    return str(value).strip()
