@@ -5,54 +5,72 @@ import numpy as np
 import torch
 from monai.networks import eval_mode
 from monai.utils import convert_to_tensor
+from torch.nn import functional
 
 from monai_mvfusion.cohort.datalist import VIEWS
 from monai_mvfusion.networks import MultiViewFusionNet
+from monai_mvfusion.networks.transformer import Patches
 
-# Deeper stages blur a lesion's place, and shallower ones answer to every edge.
-_STAGE = "layer2"
+# A ResNet's deeper stages blur a lesion's place, and shallower ones answer to every edge.
+_RESNET_STAGE = "layer2"
 _BLUR_SHARE_OF_HEIGHT = 1 / 64
 
 
 class ViewHeatmaps:
     """Call with an image [2, H, W] for a map [H, W] of each view that it holds, scaled to its own peak of 1.
 
+    This is Grad-CAM with each position weighted by its own gradient, not by the mean over the image. A ResNet's
+    features are never negative, and only positive gradients count (LayerCAM). Elsewhere both signs do (HiResCAM).
+    With more than two classes, the evidence is for the last against the first.
+
     With middle, last or post fusion a map explains the score of the pair, through that view's own Coarse features.
     Pre and early fusion mix the views before they have such features, so each view is shown to the network alone.
     """
 
     def __init__(self, network: MultiViewFusionNet) -> None:
-        self._network, self._layer = network, network.stages[_STAGE]
-        self._device = network.classifier.weight.device
+        from timm.models.resnet import BasicBlock, Bottleneck
+
+        self._network = network
+        self._is_resnet = any(isinstance(part, BasicBlock | Bottleneck) for part in network.modules())
+        self._padding = next((part for part in network.modules() if isinstance(part, Patches)), torch.nn.Identity())
+        layers = [place for name, place in network.stages.items() if name != "stem"]
+        self._layer = ([place for place in layers if place.startswith("coarse.")] or layers)[-1]
+        if self._is_resnet:
+            self._layer = network.stages.get(_RESNET_STAGE, self._layer)
 
     def __call__(self, image: torch.Tensor) -> dict[str, np.ndarray]:
         if image.dim() != 3 or len(image) != len(VIEWS):
             raise ValueError(f"Expected one breast as a [2, height, width] tensor, got {list(image.shape)}.")
         present = [index for index, view in enumerate(image) if view.any()]
-        with eval_mode(self._network), torch.inference_mode(False), torch.enable_grad():
-            views = convert_to_tensor(image, dtype=torch.float32, device=self._device).clone()
+        with torch.inference_mode(False):
+            device = self._network.classifier.weight.device
+            views = convert_to_tensor(image, dtype=torch.float32, device=device).clone()
             if self._layer.startswith("coarse.") and len(present) == len(VIEWS):
-                maps = self._layer_cam(views[None])
+                maps = list(self._evidence(views))
             else:
-                # The network doubles a lone view, and Coarse then gives a map for each copy.
-                maps = [self._layer_cam(views[None, [index, index]]).sum(axis=0) for index in present]
+                # A lone view goes in twice, and Coarse then gives a map for each copy.
+                maps = [self._evidence(views[[index, index]]).sum(axis=0) for index in present]
         return {VIEWS[index]: _normalised(heat) for index, heat in zip(present, maps, strict=True)}
 
-    def _layer_cam(self, views: torch.Tensor) -> np.ndarray:
-        """Grad-CAM with each position weighted by its own positive gradient, not by the mean over the image."""
+    def _evidence(self, views: torch.Tensor) -> np.ndarray:
+        """A map of the image's size for each time that the layer runs."""
         kept = []
 
-        def keep(_module: object, _inputs: object, output: torch.Tensor) -> torch.Tensor:
-            kept.append(output.detach().requires_grad_())
+        def start_gradients(_layer: object, _inputs: object, features: torch.Tensor) -> torch.Tensor:
+            torch.set_grad_enabled(True)  # from here on, until `eval_mode` ends
+            kept.append(features.detach().requires_grad_())
             return kept[0].clone()  # the next layer may work in place
 
         # Not MONAI's GradCAM, whose hooks can never be removed from a network.
-        with self._network.get_submodule(self._layer).register_forward_hook(keep):
-            logits = self._network(views)
-        # The probability depends on the margin alone, and one logit also holds what both classes share.
-        (gradients,) = torch.autograd.grad((logits[:, 1] - logits[:, 0]).sum(), kept)
-        maps = (kept[0].detach() * gradients.relu()).sum(dim=1, keepdim=True)
-        return torch.nn.functional.interpolate(maps, views.shape[2:], mode="bilinear")[:, 0].cpu().numpy()
+        with eval_mode(self._network), self._network.get_submodule(self._layer).register_forward_hook(start_gradients):
+            logits = self._network(views[None])[0]
+            # The probability depends on the margin alone, and one logit also holds what both classes share.
+            (gradients,) = torch.autograd.grad(logits[-1] - logits[0], kept)
+        weights = gradients.relu() if self._is_resnet else gradients
+        maps = (kept[0].detach() * weights).sum(dim=1, keepdim=True)
+        covered = self._padding(views[None]).shape[2:]  # a ViT's last patches can reach past the image
+        height, width = views.shape[1:]
+        return functional.interpolate(maps, covered, mode="bilinear")[:, 0, :height, :width].cpu().numpy()
 
 
 def _normalised(heat: np.ndarray) -> np.ndarray:

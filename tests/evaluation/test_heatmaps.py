@@ -10,6 +10,7 @@ from monai_mvfusion.cohort.phantoms import write_phantoms
 from monai_mvfusion.evaluation.heatmaps import ViewHeatmaps
 from monai_mvfusion.imaging import prepare_view
 from monai_mvfusion.networks import MultiViewFusionNet
+from tests.networks.families import FAMILIES, breasts, tiny_network
 
 FUSION_POINTS = ["pre", "early", "middle", "last", "post"]
 SPOTS = {"CC": (32, 32), "MLO": (96, 32)}
@@ -73,6 +74,27 @@ def test_it_works_during_inference_and_leaves_the_network_as_it_was():
         ViewHeatmaps(network)(spotted_pair()[None])
 
 
+@pytest.mark.parametrize("fusion_point", FUSION_POINTS)
+@pytest.mark.parametrize("backbone", FAMILIES)
+def test_every_family_gives_each_view_a_map_of_its_size(backbone, fusion_point):
+    maps = ViewHeatmaps(tiny_network(backbone, fusion_point, skip_air=True, blocks=2))(breasts(1, (70, 50))[0])
+    assert [(heat.shape, heat.min(), heat.max()) for heat in maps.values()] == [((70, 50), 0, 1)] * 2
+
+
+@pytest.mark.parametrize(("backbone", "size"), [("test_vit", (130, 66)), ("test_convnext", (128, 64))])
+def test_a_backbone_with_signed_features_shows_the_spot_that_its_classifier_looks_for(backbone, size):
+    network = tiny_network(backbone, "last", aggregation="average", skip="both", blocks=2)
+    plain = torch.full((2, *size), 0.3)
+    spotted = plain.clone()
+    spotted[:, :128, :64] = spotted_pair()
+    with torch.no_grad():
+        network.fusion.norm.weight.zero_()
+        usual, unusual = (network.encode(views[:, None]).mean(dim=(0, 2, 3)) for views in (plain, spotted))
+        network.classifier.weight.copy_(torch.stack([usual, unusual]))
+    maps = ViewHeatmaps(network)(spotted)
+    assert max(distance_of_peak(maps[view], SPOTS[view]) for view in VIEWS) < 12
+
+
 def phantom_breasts(folder, patients, seed):
     """Each breast's label, prepared views, tensor, and lesions by view."""
     labels = write_phantoms(folder, patients=patients, seed=seed)
@@ -84,10 +106,10 @@ def phantom_breasts(folder, patients, seed):
         yield row, prepared, image, {view: lesions[name] for view, name in names.items() if name in lesions}
 
 
-def trained(fusion_point, breasts):
+def trained(fusion_point, cohort):
     torch.manual_seed(0)
-    images = torch.stack([image for _, _, image, _ in breasts])
-    labels = torch.tensor([int(row["label"]) for row, *_ in breasts])
+    images = torch.stack([image for _, _, image, _ in cohort])
+    labels = torch.tensor([int(row["label"]) for row, *_ in cohort])
     network = MultiViewFusionNet(fusion_point=fusion_point, pretrained=True, pooling="gem")
     batches = [batch for _ in range(5) for batch in torch.randperm(len(labels)).split(16)]
     optimiser = torch.optim.AdamW(network.parameters(), fused=True)

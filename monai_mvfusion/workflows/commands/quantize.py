@@ -1,23 +1,22 @@
 """Make a run's int8 model, and keep it only if it ranks the validation breasts as well."""
 
 import logging
+from collections.abc import Iterator
 from pathlib import Path
-from tempfile import TemporaryDirectory
-from types import SimpleNamespace
 
 import numpy as np
+import torch
 from sklearn.metrics import roc_auc_score
 
 from monai_mvfusion.cohort.datalist import Item
 from monai_mvfusion.errors import InputError
 from monai_mvfusion.files import StrPath, write_bytes
 from monai_mvfusion.inference.int8 import onnxruntime
-from monai_mvfusion.networks.int8_stem import with_int8_stem
 from monai_mvfusion.progress import progress_bar
 from monai_mvfusion.runs.folder import CHECKSUMS
 from monai_mvfusion.runs.model import Model
 from monai_mvfusion.runs.training_data import TrainingData, require_files
-from monai_mvfusion.sharing.formats import as_onnx
+from monai_mvfusion.sharing.quantization import as_int8
 from monai_mvfusion.workflows.predictor import Predictor
 
 logger = logging.getLogger(__name__)
@@ -67,26 +66,12 @@ def _probabilities(predictor: Predictor, items: list[Item]) -> np.ndarray:
 
 
 def _quantised(model: Model, sample: list[Item], weights_digest: str) -> bytes:
-    import onnx
-    from onnxruntime import quantization
-
     preprocessing = model.settings.preprocessing
-    with TemporaryDirectory() as scratch, progress_bar("Measuring ranges", total=len(sample), unit="breast") as bar:
-        feeds = ({"image": preprocessing.load(item).numpy()[None]} for item in sample)
-        path = Path(scratch) / "int8.onnx"
-        graph = onnx.load_from_string(as_onnx(with_int8_stem(model.network()), preprocessing.image_size))
-        # The exporter has already folded this graph. Unmarked, it would draw advice on the root logger.
-        quantization.quant_utils.add_pre_process_metadata(graph)
-        quantization.quantize_static(
-            graph,
-            path,
-            SimpleNamespace(get_next=lambda: (bar.update(), next(feeds, None))[1]),
-            per_channel=True,
-            activation_type=quantization.QuantType.QUInt8,
-            # Pooling and the classifier stay in float32.
-            op_types_to_quantize=["Conv", "Relu", "MaxPool", "Add", "Concat"],
-            nodes_to_exclude=["/classifier/Add"],
-        )
-        quantised = onnx.load(path)
-    onnx.helper.set_model_props(quantised, {"weights": weights_digest})
-    return quantised.SerializeToString()
+    with progress_bar("Measuring ranges", total=len(sample), unit="breast") as bar:
+
+        def breasts() -> Iterator[torch.Tensor]:
+            for item in sample:
+                yield preprocessing.load(item)
+                bar.update()
+
+        return as_int8(model.network(), preprocessing.image_size, breasts(), weights_digest=weights_digest)
