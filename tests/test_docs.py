@@ -60,6 +60,7 @@ def test_the_int8_commands(desk, trained_run):
     ("page", "result"),
     [
         ("docs/configuration.md", "bundle/predictions/predictions.csv"),
+        ("docs/backbones.md", "run/models/model.pt"),
         ("docs/scale.md", "bundle/models/model.pt"),
         ("docs/results.md", "table1/ablation.md"),
     ],

@@ -12,12 +12,13 @@ logger = logging.getLogger(__name__)
 
 
 def rewritten(
-    network: MultiViewFusionNet, rewrite: Callable[[MultiViewFusionNet], None], *, tolerance: float = 1e-3
+    network: MultiViewFusionNet, rewrite: Callable[[MultiViewFusionNet], None], *, tolerance: float = 0.01
 ) -> MultiViewFusionNet:
     """A copy for inference that `rewrite` has changed, or a plain copy if that would change its answer.
 
     Args:
-        tolerance: how far the classifier's input may move on a trial image, as a share of its length.
+        tolerance: how far the classifier's input may move on a trial image, as a share of its length. The default
+            leaves room for a GPU's TF32 convolutions.
     """
     copy = _frozen(network)
     expected = _trial(copy)

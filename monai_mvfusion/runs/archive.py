@@ -9,7 +9,7 @@ from monai_mvfusion.errors import InputError
 from monai_mvfusion.files import read_json, sha256
 from monai_mvfusion.runs.folder import CHECKSUMS
 
-MAX_BYTES = 2**30  # an exported ResNet-50 unpacks to about 0.3 GiB
+MAX_BYTES = 4 * 2**30  # an export holds its weights three times: about 1 GiB with a ViT-B, and 3.5 with a ViT-L
 MAX_MEMBERS = 200
 # A file more could be code that `python -m monai.bundle` imports.
 MEMBERS = {
@@ -32,7 +32,7 @@ def unpack(archive: Path, into: Path) -> Path:
             members = zipped.infolist()
             # zipfile never reads more than a member's declared size.
             if len(members) > MAX_MEMBERS or sum(member.file_size for member in members) > MAX_BYTES:
-                raise InputError(f"{archive} unpacks to more than 1 GiB or {MAX_MEMBERS} files, which no export does.")
+                raise InputError(f"{archive} unpacks to more than 4 GiB or {MAX_MEMBERS} files, which no export does.")
             paths = [PureWindowsPath(member.filename) for member in members]  # knows both separators, and drives
             for member, path in zip(members, paths, strict=True):
                 if path.anchor or ".." in path.parts or path.parts[:1] != paths[0].parts[:1] or not path.parts:

@@ -26,7 +26,7 @@ def as_onnx(network: torch.nn.Module, image_size: tuple[int, int]) -> bytes:
     buffer, example = BytesIO(), torch.rand(2, 2, *image_size)
     with warnings.catch_warnings(action="ignore"):
         torch.onnx.export(
-            _with_loops(network, example),
+            _traced(network, example),
             (example,),
             buffer,  # type: ignore[arg-type]
             input_names=["image"],
@@ -38,12 +38,10 @@ def as_onnx(network: torch.nn.Module, image_size: tuple[int, int]) -> bytes:
     return buffer.getvalue()
 
 
-def _with_loops(network: torch.nn.Module, example: torch.Tensor) -> torch.nn.Module:
-    """Skipping air is a loop over the views. The exporter's trace would unroll it, and so fix the batch size."""
-    loops = [name for name, part in network.named_modules() if isinstance(part, TokenBlocks) and part.skip_air]
-    if not loops:
-        return network
+def _traced(network: torch.nn.Module, example: torch.Tensor) -> torch.nn.Module:
+    """The exporter's own trace would fix the batch size: in a ViT's shapes, and in its loop over the views."""
     network = deepcopy(network).eval()
-    for name in loops:
-        network.set_submodule(name, torch.jit.script(network.get_submodule(name)))
+    for name, part in list(network.named_modules()):
+        if isinstance(part, TokenBlocks) and part.skip_air:
+            network.set_submodule(name, torch.jit.script(part))
     return torch.jit.trace(network, example, check_trace=False)

@@ -69,6 +69,6 @@ def test_int8_leaves_what_follows_a_resnet_in_float32(fusion_point, fusion_is_in
 
 
 def test_int8_steps_aside_for_efficientnet():
-    network, image = tiny_network("test_efficientnet", blocks=2), breasts(2, SIZE)
+    network, image = tiny_network("test_efficientnet"), breasts(2, SIZE)
     run = Int8Network(quantization.as_int8(network, SIZE, image, weights_digest=""), cores=1)
     torch.testing.assert_close(run(image), network(image), rtol=1e-4, atol=1e-6)
