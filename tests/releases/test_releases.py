@@ -83,6 +83,17 @@ def test_a_run_is_evaluated_as_it_was_and_still_knows_its_patients(old, tmp_path
     assert metrics.keys() >= before.keys()
 
 
+def test_its_result_folders_take_the_same_commands_again_and_lose_nothing(old, copy_of):
+    predictions, evaluation = copy_of("predictions"), copy_of("evaluation")
+    with (predictions / "predictions.csv").open("a") as table:
+        table.write("my note")
+    predict(old / "run", old / "list.json", out=predictions, precision="fp32")
+    evaluate(old / "run", out=evaluation, precision="fp32")
+    assert probabilities(predictions / "predictions.csv") == as_before(old)
+    assert (predictions / "earlier-1" / "predictions.csv").read_text().endswith("my note")
+    assert (evaluation / "earlier-1" / "report.html").read_bytes() == (old / "evaluation" / "report.html").read_bytes()
+
+
 @pytest.mark.parametrize("model", ["run", "model.zip"])
 def test_a_model_is_calibrated_and_fine_tuned_from(old, model, tmp_path):
     calibrate(old / model, old / "list.json", out=tmp_path / "local", sensitivity=1.0, precision="fp32")

@@ -8,7 +8,7 @@ from monai_mvfusion.cohort.datalist import load_datalist
 from monai_mvfusion.errors import InputError
 from monai_mvfusion.evaluation.paper_tables import TABLES
 from monai_mvfusion.workflows import Settings, ablate, crossval
-from tests.support import TINY, read_rows, snapshot
+from tests.support import TINY, open_to_others, read_rows, snapshot
 
 BRIEF = TINY | {"epochs": 1}
 
@@ -30,6 +30,7 @@ def test_crossval_scores_each_breast_once_with_a_model_that_never_saw_it(phantom
         }
         assert len(held_out) == 15 and held_out.isdisjoint(seen["trained"] + seen["validated"])
 
+    assert open_to_others(tmp_path) == []
     first_fold = snapshot(tmp_path / "fold-1")
     (tmp_path / "fold-2" / "models" / "model.pt").unlink()
     assert crossval(phantoms / "list.json", tmp_path, folds=2, **BRIEF) == metrics
