@@ -3,6 +3,7 @@
 import hashlib
 import logging
 import re
+from collections.abc import Mapping
 from pathlib import Path
 
 import numpy as np
@@ -31,7 +32,7 @@ class Explainer:
 
             self._write_dicom = write_dicom_results
 
-    def write(self, row: Item, loaded: Item) -> list[Path]:
+    def write(self, row: Item, loaded: Mapping) -> list[Path]:
         """`loaded` has the breast's `image` and `placement`, as `LoadViewPaird` gave them."""
         overlays, written = self._overlays(row, loaded), []
         if self.heatmaps:
@@ -51,7 +52,7 @@ class Explainer:
                 logger.warning(f"No DICOM result for {error}")
         return written
 
-    def _overlays(self, row: Item, loaded: Item) -> dict[str, np.ndarray]:
+    def _overlays(self, row: Item, loaded: Mapping) -> dict[str, np.ndarray]:
         overlays = {}
         for view, heat in self.network.heatmaps(loaded["image"]).items():
             placement = Placement.from_numbers(loaded["placement"][VIEWS.index(view)])
