@@ -81,7 +81,7 @@ def _steps_down(image: np.ndarray, depth: float) -> np.ndarray:
 def _is_straight_edge(steps: np.ndarray) -> np.ndarray:
     """For each row, whether it has a long unbroken run of steps."""
     run = np.ones((1, int(_SHORTEST_EDGE * steps.shape[1])), np.uint8)
-    return cv2.erode(steps.astype(np.uint8), run, borderValue=0).any(axis=1)
+    return cv2.erode(steps.astype(np.uint8), run, borderValue=0).sum(axis=1) > 0
 
 
 def _past_last(is_border: np.ndarray) -> int:
