@@ -1,9 +1,11 @@
 import pytest
 
+from monai_mvfusion.cli.index import index
 from monai_mvfusion.cohort.datalist import DataList
 from monai_mvfusion.runs.advice import auc_advice, needed_for_threshold, unscored_advice, warn_of_small_sections
 from monai_mvfusion.runs.model import cautions
 from monai_mvfusion.workflows import Settings
+from tests.support import open_to_others
 
 
 def section(benign, suspicious, **facts):
@@ -63,3 +65,9 @@ def test_a_hopeless_model_says_so_wherever_it_is_used(trained_run):
     assert "threshold was set on too few" in few
     (hopeless,) = cautions(settings.changed(outcome={"validation_auc": 0.06, "too_few_for_threshold": False}))
     assert "0.060, worse than chance" in hopeless
+
+
+def test_index_warns_and_writes_a_private_list(phantoms, tmp_path, caplog):
+    index(str(phantoms / "images"), str(tmp_path / "lists" / "list.json"), labels=phantoms / "labels.csv", audit=False)
+    assert "validation section has too few patients" in caplog.text
+    assert open_to_others(tmp_path / "lists") == []

@@ -19,11 +19,13 @@ from monai_mvfusion.workflows import (
     calibrate,
     evaluate,
     export,
+    open_model,
     predict,
     quantize,
     train,
     verify,
 )
+from monai_mvfusion.workflows.commands.export import _card
 from monai_mvfusion.workflows.runtime import FastNetwork
 from tests.support import probabilities, read_rows
 
@@ -34,7 +36,7 @@ pytestmark = [pytest.mark.xdist_group("sharing"), pytest.mark.filterwarnings("ig
 def marked_list(phantoms, tmp_path_factory):
     datalist = load_datalist(phantoms / "list.json")
     for item in datalist.items():
-        item["extra"] = {"ward": "SECRET-WARD", "site": "North | <b>"}
+        item["extra"] = {"ward": "SECRET-WARD", "site": "North | <b>", "name": f"SECRET-{item['patient']}"}
     path = tmp_path_factory.mktemp("marked") / "list.json"
     datalist.save(path)
     return path
@@ -46,7 +48,7 @@ def exported(trained_run, marked_list, tmp_path_factory):
     run = shutil.copytree(trained_run, folder / "SECRET-RUN")
     shutil.copy(marked_list, run / "private" / "datalist.json")
     (run / "docs" / "notes.md").write_text("SECRET-NOTE")
-    export(run, out=folder / "model.zip", subgroups="site")
+    export(run, out=folder / "model.zip", subgroups="site,name")
     shutil.rmtree(run)
     return folder / "model.zip"
 
@@ -109,6 +111,22 @@ def test_no_patient_data_or_path_is_in_the_zip(exported, phantoms):
         "self_test",
     }
     assert r"| North \| \<b\> |" in card and "| training | 15 | 30 |" in card and "| ROC AUC |" in card
+
+
+def test_an_export_can_be_read_like_any_file_of_the_users(exported, tmp_path):
+    (tmp_path / "usual").touch()
+    assert exported.stat().st_mode == (tmp_path / "usual").stat().st_mode
+
+
+def test_the_card_of_a_tiny_test_section_has_no_figures_and_counts_the_unscored(trained_run, phantoms, caplog):
+    scored = {"probability": 0.9, "prediction": 1, "status": "ok"}
+    rows = [item | scored for item in load_datalist(phantoms / "list.json").items("test")[:4]]
+    rows[0] |= {"probability": None, "status": "not scored: CC: SECRET cause"}
+    with open_model(trained_run) as model:
+        card = _card(model, rows, [])
+    assert "metrics are withheld" in card and "| test | withheld |" in card and "ROC AUC" not in card
+    assert "1 test breasts could not be scored" in card and "SECRET" not in card
+    assert "SECRET cause" in caplog.text and "no metrics" in caplog.text
 
 
 def test_verify_notices_a_machine_that_scores_differently(exported, trained_run, monkeypatch):
