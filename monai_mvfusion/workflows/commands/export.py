@@ -90,7 +90,8 @@ def _scored_test_breasts(
 
 def _card(model: Model, rows: list[Item], columns: list[str]) -> str:
     """The model card for the test breasts `rows`. The sender is told what it has to leave out or warn of."""
-    settings, own, judged = model.settings, model.folder.read_datalist(), judged_rows(rows)
+    settings, own = model.settings, model.folder.read_datalist()
+    judged = [dict(row) for row in judged_rows(rows)]
     sections = {name: own.items(name) for name in ("training", "validation")} if own else {}
     metrics, subgroups, warnings = None, {}, []
     if rows:
