@@ -30,7 +30,9 @@ def checked(kind: Any, value: Any, *, name: str = "", where: str | None = None) 
         return TypeAdapter(kind).validate_python(value)
     except ValidationError as error:
         problem = error.errors()[0]
-        field = name or next((part for part in reversed(problem["loc"]) if isinstance(part, str)), "the content")
+        # In a union the place ends in the type that was tried, such as "constrained-float".
+        fields = [part for part in map(str, problem["loc"]) if part.isidentifier() and part != "float"]
+        field = name or (fields[-1] if fields else "the content")
         shown = flag(field) if where is None else where + field
         reason = problem["msg"].removeprefix("Value error, ").rstrip(".")
         if field == "image_size":

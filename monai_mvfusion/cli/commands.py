@@ -30,6 +30,8 @@ ARGUMENTS: dict[str, dict[str, Any]] = ARCHIVE_OPTIONS | {
     "sites": {"metavar": "SITE", "nargs": "+", "help": "the names of the NVFlare clients"},
     "model": {"metavar": "MODEL", "help": "a run or an exported zip"},
     "source": {"metavar": "DIR|LIST.json", "help": "a folder of images, or a data list"},
+    "a": {"metavar": "A", "help": "an evaluation, a table of scores or calls, or LIST.json:COLUMN"},
+    "b": {"metavar": "B", "help": "the same for the other side"},
     "--out": {"required": True, "help": "where to write"},
     "--out?": {"default": "mvfusion-demo", "help": "where to write: mvfusion-demo by default"},
     "--preset": {"help": "default, or paper for the paper's recipe"},
@@ -42,6 +44,8 @@ ARGUMENTS: dict[str, dict[str, Any]] = ARCHIVE_OPTIONS | {
     "--specificity": {"type": float, "help": "put the threshold at this specificity, such as 0.9"},
     "--prevalence": {"type": float, "help": "restate for a population with this positive share, such as 0.005"},
     "--heatmaps": FLAG | {"help": "draw a heatmap on each view"},
+    "--heatmaps!": FLAG | {"help": "draw the heatmaps of every error, and a page to review them"},
+    "--embeddings": FLAG | {"help": "write embeddings.npy: a vector for each row of predictions.csv"},
     "--dicom": FLAG | {"help": "write a Structured Report and heatmap Secondary Captures"},
     "--int8": FLAG | {"help": "use the model that `mvfusion quantize` made"},
     "--rounds": {"type": int, "help": "how often the sites' weights are averaged: after every epoch by default"},
@@ -116,7 +120,7 @@ COMMANDS = {
     ),
     "evaluate": Command(
         "workflows:evaluate",
-        "model datalist? --out --section --dataset-dir --int8 --trust",
+        "model datalist? --out --section --prevalence --heatmaps! --dataset-dir --int8 --trust",
         "Score unseen, labelled breasts, and write metrics and a report.",
         "run --out evaluation",
         "open {out}/report.html, then mvfusion predict {model} DIR --out predictions",
@@ -124,7 +128,8 @@ COMMANDS = {
     ),
     "predict": Command(
         "workflows:predict",
-        f"model source --out --heatmaps --dicom --int8 --dataset-dir --trust {' '.join(ARCHIVE_OPTIONS)}",
+        "model source --out --heatmaps --dicom --embeddings --prevalence --int8 --dataset-dir --trust "
+        + " ".join(ARCHIVE_OPTIONS),
         "Score each breast of a folder or a data list.",
         "run new-studies --out predictions --heatmaps",
         "read the status column of {result} for breasts with one view or no score",
@@ -132,12 +137,19 @@ COMMANDS = {
     ),
     "crossval": Command(
         "workflows:crossval",
-        "datalist --out --folds --preset --overwrite --dataset-dir",
+        "datalist --out --folds --prevalence --heatmaps! --preset --overwrite --dataset-dir",
         "Cross-validate over all labelled breasts.",
         "list.json --out crossval --folds 5",
         "open {out}/report.html, then mvfusion train {datalist} --out run",
         "train.json",
         help_omits="start_from trust match_ids",
+    ),
+    "compare": Command(
+        "workflows:compare",
+        "a b --out --classes --encoding",
+        "Test the difference between two models, or a model and a reader.",
+        "evaluation-old evaluation-new --out comparison",
+        "open {out}/comparison.html",
     ),
     "ablate": Command(
         "workflows:ablate",

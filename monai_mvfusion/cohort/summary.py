@@ -22,9 +22,9 @@ def summarise(datalist: DataList) -> str:
     if len(doubtful) > _EXAMPLES:
         lines.append(f"  and {len(doubtful) - _EXAMPLES} more, under `status` and `flags` in the list")
 
-    flags = (kind for item in items for kind in sorted({_kind(flag) for flag in item.get("flags", [])}))
+    flags = (kind for item in items for kind in sorted({kind_of(flag) for flag in item.get("flags", [])}))
     lines += _tally("Flagged breasts", flags)
-    lines += _tally("Skipped files", (_kind(entry["reason"]) for entry in datalist.skipped))
+    lines += _tally("Skipped files", (kind_of(entry["reason"]) for entry in datalist.skipped))
     if marked := [boxes for item in items for boxes in item.get("lesions", {}).values()]:
         lines += ["", f"Lesions: {sum(map(len, marked))} boxes on {len(marked)} views"]
     if datalist.unmatched_rows:
@@ -43,10 +43,11 @@ def summarise(datalist: DataList) -> str:
 
 def commonest(reasons: Iterable[str]) -> str:
     """The main kinds among `reasons` with their counts, for a one-line message."""
-    return "; ".join(f"{kind} ({count})" for kind, count in Counter(map(_kind, reasons)).most_common(4))
+    return "; ".join(f"{kind} ({count})" for kind, count in Counter(map(kind_of, reasons)).most_common(4))
 
 
-def _kind(reason: str) -> str:
+def kind_of(reason: str) -> str:
+    """A reason without the details of one file."""
     return reason.partition(": ")[0]
 
 

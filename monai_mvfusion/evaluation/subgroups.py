@@ -10,13 +10,13 @@ MAX_GROUPS = 12
 BLANK, OTHER = "(blank)", "(other values)"
 _MIN_BREASTS_TO_NAME = 10
 # Longer runs of digits are identifiers or dates, whose quartiles mean nothing.
-_QUANTITY = re.compile(r"[-+]?\d{1,5}(\.\d+)?")
+QUANTITY = re.compile(r"[-+]?\d{1,5}(\.\d+)?")
 
 
 def group_values(values: Sequence[str]) -> tuple[dict[str, list[int]], str | None]:
     """The positions that belong to each group, in reading order, and a note if values were merged or left out."""
     counts = Counter(value for value in values if value)
-    numeric = all(_QUANTITY.fullmatch(value) for value in counts)
+    numeric = all(QUANTITY.fullmatch(value) for value in counts)
     note = None
     if len(counts) <= MAX_GROUPS:
         names = {value: value for value in sorted(counts, key=float if numeric else str)}

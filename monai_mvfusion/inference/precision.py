@@ -26,8 +26,8 @@ class Guarded:
     thresholds: Sequence[float]
 
     def __call__(self, image: torch.Tensor) -> torch.Tensor:
-        logits = self.fast(image)
-        doubtful = is_doubtful(logits, self.margin_error, self.thresholds)
+        logits = self.fast(image)  # embeddings may follow them
+        doubtful = is_doubtful(logits[:, : len(self.thresholds) + 1], self.margin_error, self.thresholds)
         if doubtful.any():
             logits[doubtful] = self.exact(image[doubtful])
         return logits

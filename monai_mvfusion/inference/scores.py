@@ -11,6 +11,7 @@ from monai.engines import SupervisedEvaluator
 
 from monai_mvfusion.cohort.datalist import VIEWS, Item
 from monai_mvfusion.cohort.fallback import fall_back
+from monai_mvfusion.inference import embeddings
 from monai_mvfusion.runs.settings import DEMO_NOTE, Settings
 from monai_mvfusion.runs.training_data import require_files, why_unscorable
 from monai_mvfusion.task import SCORE_KEYS
@@ -52,6 +53,8 @@ def score_items(
             else:
                 scores[index] = _score(settings, probabilities, _status(views, doubt))
             row = batch["index"].index(position)
+            if not error and (vectors := getattr(evaluator.network, "last_embeddings", None)) is not None:
+                scores[index]["embedding"] = embeddings.as_text(vectors[row])
             on_score(index, scores[index], {key: values[row] for key, values in batch.items()})
 
     loader: Any = evaluator.data_loader

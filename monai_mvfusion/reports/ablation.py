@@ -15,6 +15,7 @@ from monai_mvfusion.evaluation.paper_tables import PaperTable
 from monai_mvfusion.files import StrPath, atomic_path, write_text
 from monai_mvfusion.reports.charts import BLUE, GREY, ORANGE, style_axes
 from monai_mvfusion.reports.tables import write_csv
+from monai_mvfusion.task import DEFAULT_TASK, Task
 
 Variant = tuple[Mapping[str, str], Sequence[Sequence[Row]]]
 
@@ -30,9 +31,11 @@ class _Line:
     reported: str
 
 
-def write_ablation(out: StrPath, layout: PaperTable, variants: Sequence[Variant], *, demo: bool) -> list[Path]:
+def write_ablation(
+    out: StrPath, layout: PaperTable, variants: Sequence[Variant], *, demo: bool, task: Task = DEFAULT_TASK
+) -> list[Path]:
     """Write ablation.csv, .md and .png. A variant is its overrides, and its test rows for each seed."""
-    lines = _compare(layout, variants)
+    lines = _compare(layout, variants, task)
     csv_path, markdown_path, plot_path = paths = [Path(out) / f"ablation.{kind}" for kind in ("csv", "md", "png")]
     records = [_record(line, demo) for line in lines]
     write_csv(csv_path, list(records[0]), records)
@@ -42,17 +45,17 @@ def write_ablation(out: StrPath, layout: PaperTable, variants: Sequence[Variant]
     return paths
 
 
-def _compare(layout: PaperTable, variants: Sequence[Variant]) -> list[_Line]:
+def _compare(layout: PaperTable, variants: Sequence[Variant], task: Task) -> list[_Line]:
     families: dict[str, dict[str, Sequence[Sequence[Row]]]] = {}
     for overrides, runs in variants:
         families.setdefault(overrides[layout.held], {})[overrides[layout.varied]] = runs
     lines = []
     for held, family in families.items():
         for varied, runs in family.items():
-            gains = {} if varied == layout.baseline else paired_difference(runs, family[layout.baseline])
+            gains = {} if varied == layout.baseline else paired_difference(runs, family[layout.baseline], task=task)
             reported = layout.reported.get((varied, held)) or layout.reported.get((varied, None), "")
             settings = {layout.held: held, layout.varied: varied}
-            lines.append(_Line(settings, len(runs), score_seeds(runs), gains, reported))
+            lines.append(_Line(settings, len(runs), score_seeds(runs, task=task), gains, reported))
     return lines
 
 

@@ -18,6 +18,7 @@ from monai_mvfusion.extras import install_command
 from monai_mvfusion.files import StrPath, atomic_path
 from monai_mvfusion.reports.dicom_sources import as_evidence, derived_uid, inherit, read_source
 from monai_mvfusion.reports.overlays import with_note
+from monai_mvfusion.task import grade
 
 try:
     import highdicom as hd
@@ -27,8 +28,8 @@ except ModuleNotFoundError as error:
 _PRODUCT = "monai-mvfusion"
 # A private scheme, because the standard's "Probability of cancer" would overstate a label such as BI-RADS 4.
 _SCHEME = "99MVFUSION"
-_PROBABILITY = Code("PROBABILITY", _SCHEME, "Probability that the breast is suspicious")
 _THRESHOLD = Code("THRESHOLD", _SCHEME, "Decision threshold")
+_GRADE = Code("GRADE", _SCHEME, "Expected class, counted from 0")
 _DECISION = Code("DECISION", _SCHEME, "Decision of the model")
 _SIDES = {"L": codes.SCT.Left, "R": codes.SCT.Right}
 _REPORT_SERIES, _HEATMAP_SERIES = 9000, 9001
@@ -68,8 +69,7 @@ def _structured_report(row: Mapping[str, Any], sources: list[Dataset], model: Ma
         algorithm_id=hd.sr.AlgorithmIdentification(str(model["name"]), str(model["version"])),
         finding_sites=[hd.sr.FindingSite(codes.SCT.Breast, laterality=_SIDES[row["laterality"]])],
         measurements=[
-            hd.sr.Measurement(name, float(value), codes.UCUM.NoUnits)
-            for name, value in ((_PROBABILITY, row["probability"]), (_THRESHOLD, model["threshold"]))
+            hd.sr.Measurement(name, float(value), codes.UCUM.NoUnits) for name, value in _numbers(row, model)
         ],
         qualitative_evaluations=[
             hd.sr.QualitativeEvaluation(_DECISION, Code(f"CLASS{row['prediction']}", _SCHEME, class_name))
@@ -95,6 +95,23 @@ def _structured_report(row: Mapping[str, Any], sources: list[Dataset], model: Ma
     return report
 
 
+def _numbers(row: Mapping[str, Any], model: Mapping[str, Any]) -> list[tuple[Code, float]]:
+    def probability(code: str, name: str) -> Code:
+        return Code(code, _SCHEME, _long_string(f"Probability that the breast is {name}"))
+
+    if "probabilities" not in row:
+        return [
+            (probability("PROBABILITY", model["class_names"][1]), row["probability"]),
+            (_THRESHOLD, model["threshold"]),
+        ]
+    each = enumerate(row["probabilities"].items())
+    return [
+        *((probability(f"PROBABILITY{label}", name), value) for label, (name, value) in each),
+        (_GRADE, grade(row)),
+        *((_THRESHOLD, threshold) for threshold in model["threshold"]),
+    ]
+
+
 def _secondary_capture(
     row: Mapping[str, Any], view: str, rgb: np.ndarray, source: Dataset, model: Mapping[str, Any]
 ) -> Dataset:
@@ -114,9 +131,10 @@ def _secondary_capture(
     capture.add_new("PatientOrientation", "CS", None if isinstance(orientation, str) else orientation)
     capture.ConversionType = "WSD"
     capture.BodyPartExamined = "BREAST"
-    capture.ImageComments = f"{_marking(model)}. Probability {row['probability']:.3f}. Status: {row['status']}"
+    score = f"{'Grade' if 'probabilities' in row else 'Probability'} {grade(row):.3f}"
+    capture.ImageComments = f"{_marking(model)}. {score}. Status: {row['status']}"
     capture.DerivationDescription = (
-        "Where the model found evidence that the breast is suspicious, over the source image"
+        f"Where the model found evidence that the breast is {model['class_names'][-1]}, over the source image"
     )
     reference = Dataset()
     reference.ReferencedSOPClassUID, reference.ReferencedSOPInstanceUID = source.SOPClassUID, source.SOPInstanceUID

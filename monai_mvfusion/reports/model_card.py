@@ -7,7 +7,8 @@ from typing import Any
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from monai_mvfusion.evaluation.intervals import Estimate, as_text
-from monai_mvfusion.evaluation.metrics import METRICS
+from monai_mvfusion.evaluation.metrics import metric_names
+from monai_mvfusion.task import Task
 
 
 def model_card(
@@ -35,7 +36,7 @@ def model_card(
         cohort=cohort,
         metrics=metrics,
         subgroups=subgroups,
-        metric_names=METRICS,
+        metric_names=metric_names(Task.parse(settings["class_names"])),
         cautions=cautions,
         overlap_checked=overlap_checked,
         min_group=min_group,

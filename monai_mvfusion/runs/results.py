@@ -1,16 +1,19 @@
 """The result files of an evaluation or a cross-validation."""
 
 import logging
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from monai_mvfusion.cohort.datalist import Item
+from monai_mvfusion.cohort.datalist import DataList, Item
 from monai_mvfusion.evaluation.intervals import as_text
-from monai_mvfusion.evaluation.metrics import METRICS, PAPER_METRICS, count_breasts, score_rows
+from monai_mvfusion.evaluation.metrics import count_breasts, metric_names, score_rows
+from monai_mvfusion.evaluation.shortcuts import check_shortcuts
 from monai_mvfusion.files import read_json, write_json
+from monai_mvfusion.reports.cohort import FLOW_COLUMNS, cohort_table, flow
+from monai_mvfusion.reports.errors import write_error_review
 from monai_mvfusion.reports.report import write_report
-from monai_mvfusion.reports.tables import write_predictions
+from monai_mvfusion.reports.tables import write_csv, write_exams, write_predictions
 from monai_mvfusion.runs.advice import auc_advice, unscored_advice
 from monai_mvfusion.runs.folder import RunFolder
 from monai_mvfusion.runs.model import cautions
@@ -19,6 +22,7 @@ from monai_mvfusion.runs.settings import Settings
 logger = logging.getLogger(__name__)
 
 EVIDENCE_FILES = ("metrics.json", "predictions.csv", "report.html")
+EVIDENCE_PATTERNS = (*EVIDENCE_FILES, "exams.csv", "cohort.csv", "flow.csv", "errors.html", "heatmaps/*_[LR]_*.png")
 
 
 def write_evidence(
@@ -28,14 +32,33 @@ def write_evidence(
     rows: list[Item],
     settings: Settings,
     runs: Sequence[RunFolder],
-    cohort: dict[str, dict[str, int]],
+    sections: Mapping[str, Sequence[Item]],
     notes: list[str],
     facts: dict[str, Any],
+    listed: DataList | None = None,
+    seen: Sequence[Item] = (),
+    prevalence: float | None = None,
 ) -> dict[str, Any]:
-    metrics: dict[str, Any] = score_rows(rows)
+    """Write every file of an evaluation of the scored breasts `rows`, and return the metrics.
+
+    Args:
+        sections: the breasts for each column of the cohort's table.
+        listed: the list that `rows` come from. Its other labelled patients fit the check for shortcuts.
+        seen: its breasts that were left out because the model knows them.
+    """
+    task = settings.task
+    metrics: dict[str, Any] = score_rows(rows, task=task, prevalence=prevalence)
     notes = notes + _cautions_of(settings, runs) + unscored_advice(rows) + auc_advice(metrics["auc"])
     metrics |= facts | {"demo": settings.demo, "notes": notes}
-    write_predictions(draft / "predictions.csv", rows)
+    metrics["shortcuts"] = check_shortcuts(rows, listed.items("training", "validation") if listed else [], task)
+    if listed:
+        metrics["flow"] = flow(listed, rows, seen)
+        write_csv(draft / "flow.csv", FLOW_COLUMNS, metrics["flow"])
+    write_csv(draft / "cohort.csv", ("characteristic", "value", *sections), cohort_table(sections, task))
+    write_predictions(draft / "predictions.csv", rows, task)
+    write_exams(draft / "exams.csv", rows, task)
+    if any("heatmaps" in row for row in rows):
+        write_error_review(draft / "errors.html", rows, task, demo=settings.demo)
     write_json(draft / "metrics.json", metrics)
     write_report(
         draft / "report.html",
@@ -44,14 +67,16 @@ def write_evidence(
         metrics=metrics,
         settings=settings.model_dump(mode="json", exclude={"threshold", "outcome"} if runs[1:] else None),
         histories=[read_json(run.history) for run in runs if run.history.exists()],
-        cohort=cohort,
+        cohort={name: count_breasts(items, task) for name, items in sections.items()},
         notes=notes,
         demo=settings.demo,
     )
     for note in notes:
         logger.info(note)
-    for name in PAPER_METRICS:
-        logger.info(f"{METRICS[name]} (95% interval): {as_text(metrics[name])}")
+    for key, name in list(metric_names(task).items())[:2]:
+        logger.info(f"{name} (95% interval): {as_text(metrics[key])}")
+    if metrics["shortcuts"] and (alarms := metrics["shortcuts"]["alarms"]):
+        logger.warning(f"Possible shortcut: the label can be told from {', '.join(alarms)} alone. See the report.")
     return metrics
 
 
@@ -62,6 +87,6 @@ def _cautions_of(settings: Settings, runs: Sequence[RunFolder]) -> list[str]:
     return common + [f"{name}: {note}" for name, own in each.items() for note in own if note not in common]
 
 
-def training_counts(folder: RunFolder) -> dict[str, dict[str, int]]:
+def training_sections(folder: RunFolder) -> dict[str, list[Item]]:
     own = folder.read_datalist()
-    return {section: count_breasts(own.items(section)) for section in ("training", "validation")} if own else {}
+    return {section: own.items(section) for section in ("training", "validation")} if own else {}

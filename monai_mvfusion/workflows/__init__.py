@@ -7,6 +7,7 @@ from monai_mvfusion.workflows import launch
 from monai_mvfusion.workflows.checkpoints import Checkpoints, run_training
 from monai_mvfusion.workflows.commands.ablate import ablate
 from monai_mvfusion.workflows.commands.calibrate import calibrate
+from monai_mvfusion.workflows.commands.compare import compare
 from monai_mvfusion.workflows.commands.crossval import crossval
 from monai_mvfusion.workflows.commands.evaluate import evaluate
 from monai_mvfusion.workflows.commands.export import export
@@ -31,6 +32,7 @@ __all__ = [
     "ablate",
     "bundle_settings",
     "calibrate",
+    "compare",
     "crossval",
     "evaluate",
     "evaluate_to_folder",

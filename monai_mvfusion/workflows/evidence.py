@@ -1,4 +1,4 @@
-"""The steps of evaluate.json after its evaluator is built: score unseen patients and write the three result files."""
+"""The steps of evaluate.json after its evaluator is built: score unseen patients and write the result files."""
 
 import logging
 from pathlib import Path
@@ -6,17 +6,21 @@ from typing import Any
 
 from monai.engines import SupervisedEvaluator
 
-from monai_mvfusion.cohort.datalist import Item
+from monai_mvfusion.cohort.datalist import DataList, Item
 from monai_mvfusion.errors import InputError, check_choice
-from monai_mvfusion.evaluation.metrics import count_breasts
+from monai_mvfusion.evaluation.metrics import judged_rows
 from monai_mvfusion.files import StrPath
+from monai_mvfusion.inference.prevalence import restating
 from monai_mvfusion.inference.scores import score_each_view
 from monai_mvfusion.runs.folder import RunFolder
 from monai_mvfusion.runs.model import trained_settings
 from monai_mvfusion.runs.outputs import Outputs
-from monai_mvfusion.runs.results import EVIDENCE_FILES, training_counts, write_evidence
+from monai_mvfusion.runs.results import EVIDENCE_FILES, EVIDENCE_PATTERNS, training_sections, write_evidence
 from monai_mvfusion.runs.seen import UNKNOWN_OVERLAP, Seen, leave_out
+from monai_mvfusion.runs.settings import Settings
 from monai_mvfusion.training import distributed
+from monai_mvfusion.validation import checked
+from monai_mvfusion.workflows.explanations import Explainer
 
 logger = logging.getLogger(__name__)
 
@@ -29,6 +33,7 @@ def labelled_breasts(
     folder = RunFolder(Path(bundle_root))
     if not (listed := folder.read_datalist(datalist, root=dataset_dir)):
         return []
+    trained_settings(folder.root).task.require_same(listed.task, whose=str(datalist or folder.datalist))
     items = [item for item in listed.resolved(*([] if section == "all" else [section])) if "label" in item]
     if not items:
         hint = "" if section == "all" else " For data from elsewhere, pass --section all."
@@ -36,10 +41,41 @@ def labelled_breasts(
     return items
 
 
+def score_for_evidence(
+    evaluator: SupervisedEvaluator,
+    settings: Settings,
+    items: list[Item],
+    *,
+    prevalence: float | None = None,
+    heatmaps_in: Path | None = None,
+) -> list[Item]:
+    """Labelled breasts, scored. With `heatmaps_in`, each row lists under `heatmaps` the pictures drawn of an error."""
+    restated = restating(settings, prevalence)
+    rows = [restated(row) for row in score_each_view(evaluator, settings, items)]
+    if heatmaps_in is None:
+        return rows
+    explainer = Explainer(evaluator.network, settings, heatmaps_in, heatmaps=True, dicom=False)  # type: ignore[arg-type]
+    errors = [place for place, row in enumerate(rows) if judged_rows([row]) and row["prediction"] != row["label"]]
+    load, drawn = settings.preprocessing.transform(), {}
+    for place in errors[distributed.rank() :: distributed.world_size()]:
+        files = explainer.write(rows[place], load(rows[place]))
+        drawn[place] = [file.relative_to(heatmaps_in).as_posix() for file in files]
+    drawn = {place: files for shard in distributed.gather(drawn) for place, files in shard.items()}
+    return [row | {"heatmaps": drawn.get(place, [])} for place, row in enumerate(rows)]
+
+
 def evaluate_to_folder(
-    evaluator: SupervisedEvaluator, *, bundle_root: StrPath, items: list[Item], output_dir: StrPath, match_ids: bool
+    evaluator: SupervisedEvaluator,
+    *,
+    bundle_root: StrPath,
+    items: list[Item],
+    output_dir: StrPath,
+    match_ids: bool,
+    listed: DataList | None = None,
+    prevalence: float | None = None,
+    heatmaps: bool = False,
 ) -> dict[str, Any]:
-    """Write metrics.json, predictions.csv and report.html, and return the metrics."""
+    """Write metrics.json, report.html and their tables, and return the metrics. `items` are breasts of `listed`."""
     folder = RunFolder(Path(bundle_root))
     settings, seen = trained_settings(folder.root), Seen.read(folder.seen)
     if not items:
@@ -52,8 +88,9 @@ def evaluate_to_folder(
     if not seen.complete:
         notes = [*notes[: len(known)], UNKNOWN_OVERLAP]
 
-    with Outputs("evaluate", *EVIDENCE_FILES).writing(output_dir) as draft:
-        rows = score_each_view(evaluator, settings, items)
+    with Outputs("evaluate", *EVIDENCE_PATTERNS).writing(output_dir) as draft:
+        heatmaps_in = draft if checked(bool, heatmaps, name="heatmaps") else None
+        rows = score_for_evidence(evaluator, settings, items, prevalence=prevalence, heatmaps_in=heatmaps_in)
         metrics = distributed.from_leader(
             lambda: write_evidence(
                 draft,
@@ -61,7 +98,10 @@ def evaluate_to_folder(
                 rows=rows,
                 settings=settings,
                 runs=[folder],
-                cohort=training_counts(folder) | {"evaluated": count_breasts(rows)},
+                sections=training_sections(folder) | {"evaluated": rows},
+                listed=listed,
+                seen=known,
+                prevalence=prevalence,
                 notes=notes,
                 facts={"threshold": settings.threshold, "left_out": left_out},
             )

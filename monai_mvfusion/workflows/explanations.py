@@ -15,6 +15,7 @@ from monai_mvfusion.imaging import read_mammogram
 from monai_mvfusion.imaging.placement import Placement
 from monai_mvfusion.reports.overlays import draw_heatmap, write_heatmap
 from monai_mvfusion.runs.settings import Settings
+from monai_mvfusion.task import grade
 from monai_mvfusion.workflows.runtime import FastNetwork
 
 logger = logging.getLogger(__name__)
@@ -37,8 +38,9 @@ class Explainer:
         overlays, written = self._overlays(row, loaded), []
         if self.heatmaps:
             # Every map has a hot spot, so the picture must say how strong the evidence was.
-            decision = self.settings.class_names[row["prediction"]].capitalize()
-            note = f"{decision}: probability {row['probability']:.3f}, threshold {self.settings.threshold:.3f}. "
+            decision, task = self.settings.class_names[row["prediction"]], self.settings.task
+            score = f"{'probability' if task.binary else 'grade'} {grade(row):.3f}"
+            note = f"{decision[0].upper()}{decision[1:]}: {score}, {self.settings.threshold_text}. "
             note += row.get("note", "Research only")
             for view, overlay in overlays.items():
                 written.append(self.out / "heatmaps" / f"{breast_name(row)}_{view}.png")

@@ -10,9 +10,11 @@ from monai_mvfusion.cohort.fallback import skipped_after
 from monai_mvfusion.cohort.index import find_breasts
 from monai_mvfusion.errors import InputError
 from monai_mvfusion.files import StrPath, sha256
+from monai_mvfusion.inference.embeddings import write_embeddings
 from monai_mvfusion.inference.journal import Journal
+from monai_mvfusion.inference.prevalence import restating
 from monai_mvfusion.inference.scores import Score, log_doubts, score_items
-from monai_mvfusion.reports.tables import write_csv, write_predictions
+from monai_mvfusion.reports.tables import write_csv, write_exams, write_predictions
 from monai_mvfusion.runs.folder import RunFolder
 from monai_mvfusion.runs.model import cautions, trained_settings
 from monai_mvfusion.runs.outputs import Outputs
@@ -25,7 +27,15 @@ from monai_mvfusion.workflows.runtime import FastNetwork
 
 logger = logging.getLogger(__name__)
 
-PREDICTION = Outputs("predict", "predictions.csv", "skipped.csv", "heatmaps/*_[LR]_*.png", "dicom/*-[LR]-*.dcm")
+PREDICTION = Outputs(
+    "predict",
+    "predictions.csv",
+    "exams.csv",
+    "skipped.csv",
+    "embeddings.npy",
+    "heatmaps/*_[LR]_*.png",
+    "dicom/*-[LR]-*.dcm",
+)
 
 
 def read_breasts(bundle_root: StrPath, datalist: StrPath | None, dataset_dir: StrPath | None) -> DataList | None:
@@ -44,6 +54,7 @@ def predict_to_folder(
     output_dir: StrPath,
     heatmaps: bool,
     dicom: bool,
+    prevalence: float | None = None,
 ) -> Path:
     """Write predictions.csv and return its path."""
     folder, out = RunFolder(Path(bundle_root)), Path(output_dir)
@@ -55,9 +66,14 @@ def predict_to_folder(
     if not any(Path(path).is_file() for path in usable_paths(items)):  # some missing files only get a status
         require_files(items)
     heatmaps, dicom = checked(bool, heatmaps, name="heatmaps"), checked(bool, dicom, name="dicom")
+    task, restated = settings.task, restating(settings, prevalence)
+    if breasts and breasts.task != task and any("label" in item for item in items):
+        logger.info(f"The model tells {task} apart, so the labels {breasts.task} are left out of predictions.csv.")
+        items = [{key: value for key, value in item.items() if key != "label"} for item in items]
     network: FastNetwork = evaluator.network  # type: ignore[assignment]
     network.load()
     signature = [network.weights_digest, sha256(folder.settings), network.precision, heatmaps, dicom]
+    signature.append(network.keeps_embeddings)
 
     with PREDICTION.writing(out, resumable=True) as draft:
         explainer = Explainer(network, settings, draft, heatmaps=heatmaps, dicom=dicom) if heatmaps or dicom else None
@@ -65,8 +81,11 @@ def predict_to_folder(
         scores = _score_the_rest(evaluator, settings, items, journal, explainer)
         skipped = skipped_after(breasts, scores) if breasts else []
         if distributed.rank() == 0:
-            rows = (item | score for item, score in zip(items, scores, strict=True))
-            write_predictions(draft / "predictions.csv", rows)
+            rows = [restated(item | score) for item, score in zip(items, scores, strict=True)]
+            write_predictions(draft / "predictions.csv", rows, task)
+            write_exams(draft / "exams.csv", rows, task)
+            if network.keeps_embeddings:
+                write_embeddings(draft / "embeddings.npy", [score.get("embedding") for score in scores])
             write_csv(draft / "skipped.csv", ("path", "reason"), skipped)
     distributed.from_leader(journal.discard)
 

@@ -6,8 +6,10 @@ from pathlib import Path
 import torch
 from torch import nn
 
+from monai_mvfusion.errors import InputError
 from monai_mvfusion.evaluation.heatmaps import ViewHeatmaps
 from monai_mvfusion.files import StrPath, sha256
+from monai_mvfusion.inference.embeddings import with_embeddings
 from monai_mvfusion.inference.int8 import Int8Network
 from monai_mvfusion.inference.precision import Guarded, Runner
 from monai_mvfusion.inference.streams import Streams
@@ -23,10 +25,17 @@ class FastNetwork(nn.Module):
     """`network` with the bundle's weights, folded for inference, in the fastest precision that keeps its answers.
 
     The weights are read at the first call, so that a bundle can be inspected before it is trained.
+    With `embeddings`, each call leaves the classifier's input for its breasts in `last_embeddings`.
     """
 
     def __init__(
-        self, network: MultiViewFusionNet, *, bundle_root: StrPath, hardware: Hardware, int8: bool = False
+        self,
+        network: MultiViewFusionNet,
+        *,
+        bundle_root: StrPath,
+        hardware: Hardware,
+        int8: bool = False,
+        embeddings: bool = False,
     ) -> None:
         super().__init__()
         # In a tuple, or the evaluator would walk through its modules at every batch, and leave it in training mode.
@@ -34,6 +43,10 @@ class FastNetwork(nn.Module):
         self.folder, self.hardware = RunFolder(Path(bundle_root)), hardware
         self._cores = min(hardware.cores, torch.get_num_threads())
         self.precision = "int8" if checked(bool, int8, name="int8") else f"{hardware.dtype} {hardware.is_automatic}"
+        self.keeps_embeddings: bool = checked(bool, embeddings, name="embeddings")
+        self.last_embeddings: torch.Tensor | None = None
+        if self.keeps_embeddings and self.precision == "int8":
+            raise InputError("--embeddings cannot be used with --int8: the quantised model gives only its logits.")
 
     @cached_property
     def plain(self) -> MultiViewFusionNet:
@@ -67,12 +80,16 @@ class FastNetwork(nn.Module):
         if self.precision == "int8":
             return Int8Network.read(self.folder.int8, weights_digest=self.weights_digest, cores=self._cores)
         if not self.hardware.is_automatic or self.hardware.dtype == torch.float32:
-            return fold(self.plain, self.hardware.dtype)
-        settings, exact = trained_settings(self.folder.root), fold(self.plain, torch.float32)
+            return self._folded(self.hardware.dtype)
+        settings, exact = trained_settings(self.folder.root), self._folded(torch.float32)
         error = settings.outcome.bf16_margin_error if settings.outcome else None
         if error is None or self.hardware.dtype != torch.bfloat16:
             return exact
-        return Guarded(fold(self.plain, torch.bfloat16), exact, error, settings.thresholds)
+        return Guarded(self._folded(torch.bfloat16), exact, error, settings.thresholds)
+
+    def _folded(self, dtype: torch.dtype) -> Runner:
+        folded = fold(self.plain, dtype)
+        return with_embeddings(folded) if self.keeps_embeddings else folded
 
     def load(self) -> None:
         """Read the weights now."""
@@ -80,4 +97,9 @@ class FastNetwork(nn.Module):
 
     def forward(self, image: torch.Tensor) -> torch.Tensor:
         with self.hardware.full_float32():
-            return self.runner(image)
+            output = self.runner(image)
+        if not self.keeps_embeddings:
+            return output
+        classes = self.plain.classifier.out_features
+        self.last_embeddings = output[:, classes:]
+        return output[:, :classes]

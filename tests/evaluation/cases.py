@@ -3,6 +3,10 @@
 import numpy as np
 from scipy.special import expit, softmax
 
+from monai_mvfusion.task import Task
+
+DENSITY = Task.parse("A,B,C,D")
+
 
 def as_logits(margins):
     return np.stack([np.zeros_like(margins), margins], axis=-1)
@@ -46,3 +50,14 @@ def graded(breasts, seed, separation=2.0):
     labels = random.choice(4, size=breasts, p=shares)
     looks = separation * labels + random.normal(size=breasts)
     return labels, softmax(np.log(shares) - (looks[:, None] - separation * np.arange(4)) ** 2 / 2, axis=1)
+
+
+def graded_cohort(breasts, seed=0, separation=2.0):
+    """Scored breasts of four classes, two a patient."""
+    labels, probabilities = graded(breasts, seed, separation)
+    return [
+        {"patient": f"P{index // 2:05}", "study": "S", "laterality": "LR"[index % 2], "CC": None, "MLO": None}
+        | {"label": int(label), "status": "ok"}
+        | DENSITY.score(each.tolist(), (0.7, 1.5, 2.3))
+        for index, (label, each) in enumerate(zip(labels, probabilities, strict=True))
+    ]

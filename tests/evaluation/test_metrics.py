@@ -93,7 +93,7 @@ def test_the_result_depends_on_the_seed_and_not_on_row_order():
 def test_unscored_and_unlabelled_breasts_are_left_out_and_counted():
     rows = cohort(40)
     unscored = rows[0] | {"probability": None, "prediction": None}
-    unlabelled = {"patient": "new", "probability": 0.2, "prediction": 0}
+    unlabelled = {"patient": "new", "laterality": "L", "probability": 0.2, "prediction": 0}
     metrics = score_rows([*rows, unscored, unlabelled, unlabelled])
     assert metrics["auc"] == score_rows(rows)["auc"]
     counts = metrics["counts"]

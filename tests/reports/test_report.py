@@ -54,7 +54,7 @@ def full(tmp_path_factory):
         title=MARKUP,
         settings={"seed": 41, "preprocessing": PREPROCESSING, "versions": {"torch": "2.9", "a": {"b": MARKUP}}},
         histories=[HISTORY, HISTORY],
-        cohort={"training": {"patients": 1200, "breasts": 2345, "benign": 2000, "suspicious": 345}},
+        cohort={"training": {"patients": 1200, "breasts": 2345, "classes": {"benign": 2000, "suspicious": 345}}},
         notes=[MARKUP],
     )
     return rows, page
@@ -104,5 +104,5 @@ def test_the_charts_mark_the_real_operating_point_and_bins():
         for chart in (charts.roc_chart, charts.precision_recall_chart)
     )
     assert (roc, precision) == ([[0.25, 0.5]], [[0.5, 0.5]])
-    reliability = charts.reliability_chart(labels, probabilities).axes[0].lines[-1].get_xydata()
+    reliability = charts.reliability_chart(labels, probabilities, "dense").axes[0].lines[-1].get_xydata()
     assert reliability == pytest.approx(np.array([[0.05, 0.25], [0.95, 0.5]]))

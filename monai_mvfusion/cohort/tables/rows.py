@@ -52,7 +52,7 @@ _LABELS = _words(
         "1": "1 malignant m suspicious positive cancer yes true",
     }
 )
-_SIDES = _words({"L": "l left lt leftbreast", "R": "r right rt rightbreast", "LR": "b both bilateral lr"})
+SIDES = _words({"L": "l left lt leftbreast", "R": "r right rt rightbreast", "LR": "b both bilateral lr"})
 _SECTIONS = _words({"training": "train training", "validation": "val valid validation dev", "test": "test testing"})
 _VIEWS = _words({"CC": "cc craniocaudal", "MLO": "mlo mediolateraloblique"})
 # In these columns a 1 is no cancer: BI-RADS 1 is a negative mammogram.
@@ -133,7 +133,7 @@ def _interpret(row: Row, labels: Mapping[str, str], label_column: str, task: Tas
                 f"{row.place}: the {role} {value} is a long ID that a spreadsheet has rounded. "
                 "Export the table again with that column as text."
             )
-    for role, words in (("laterality", _SIDES), ("split", _SECTIONS)):
+    for role, words in (("laterality", SIDES), ("split", _SECTIONS)):
         if value := getattr(row, role):
             if _word(value) not in words:
                 raise InputError(
@@ -265,7 +265,7 @@ def _check_unused_columns(table: Table, roles: Mapping[str, int], rules: Rules) 
     for index, name in enumerate(table.columns):
         if index in roles.values():
             continue
-        if needs_side and (sides := {_SIDES.get(word) for word in _values(table, index)}) & {"L", "R"} and all(sides):
+        if needs_side and (sides := {SIDES.get(word) for word in _values(table, index)}) & {"L", "R"} and all(sides):
             raise InputError(
                 f"{table.path}: the column {name!r} looks like the side. Pass --columns 'laterality={name}' if it is "
                 f"the side that the label belongs to, or else --columns laterality={NO_COLUMN}."

@@ -31,7 +31,7 @@ def ablate(
     source = load_datalist(datalist, root=ids.get("dataset_dir"))
     test = source.resolved("test")
     if len({item["label"] for item in test}) < 2:
-        raise InputError(f"The test section of {datalist} needs breasts of both classes.")
+        raise InputError(f"The test section of {datalist} needs breasts of {source.task.two_classes}.")
 
     with Outputs("ablate", "ablation.csv", "ablation.md", "ablation.png").writing(out) as draft:
         variants, first = [], None
@@ -45,7 +45,9 @@ def ablate(
                     train_and_score(datalist, run, test, chosen | {"seed": seed}, first=first, each_view=False)
                 )
             variants.append((variant, scored))
-        written = distributed.from_leader(lambda: write_ablation(draft, layout, variants, demo=source.demo))
+        written = distributed.from_leader(
+            lambda: write_ablation(draft, layout, variants, demo=source.demo, task=source.task)
+        )
     for advice in unscored_advice(scored[0]):
         logger.warning(advice)
     logger.info(f"Wrote {', '.join(path.name for path in written)} in {out}")

@@ -6,11 +6,10 @@ from typing import Any
 
 from monai_mvfusion.cohort.datalist import SPLIT_SECTIONS, DataList, Item, load_datalist
 from monai_mvfusion.cohort.splits import fold_items, split_items
-from monai_mvfusion.evaluation.metrics import count_breasts
 from monai_mvfusion.files import StrPath
 from monai_mvfusion.runs.folder import RunFolder
 from monai_mvfusion.runs.outputs import Outputs
-from monai_mvfusion.runs.results import EVIDENCE_FILES, write_evidence
+from monai_mvfusion.runs.results import EVIDENCE_FILES, EVIDENCE_PATTERNS, write_evidence
 from monai_mvfusion.runs.settings import Settings
 from monai_mvfusion.training import distributed
 from monai_mvfusion.workflows.held_out import check_request, train_and_score
@@ -20,13 +19,24 @@ logger = logging.getLogger(__name__)
 VALIDATION_SHARE = 0.15
 
 
-def crossval(datalist: StrPath, out: StrPath, *, folds: int = 5, preset: str = "default", **ids: Any) -> dict[str, Any]:
+def crossval(
+    datalist: StrPath,
+    out: StrPath,
+    *,
+    folds: int = 5,
+    preset: str = "default",
+    prevalence: float | None = None,
+    heatmaps: bool = False,
+    **ids: Any,
+) -> dict[str, Any]:
     """Score every labelled breast with a model that never saw its patient, write the results, and return the metrics.
 
     Each fold's epoch, calibration and threshold are chosen on a part of its own training patients.
+    `prevalence` and `heatmaps` are as for `evaluate`.
     """
     out, seed = Path(out), check_request(preset, ids).recipe.seed
     source = load_datalist(datalist, root=ids.pop("dataset_dir", None))
+    source.task.checked_prevalence(prevalence)
     labelled = source.items(*SPLIT_SECTIONS) + [item for item in source.items("unlabelled") if "label" in item]
     parts = fold_items([item for item in labelled if not item.get("status")], folds, seed=seed)
 
@@ -35,7 +45,7 @@ def crossval(datalist: StrPath, out: StrPath, *, folds: int = 5, preset: str = "
     )
     rows: list[Item] = []
     runs = [RunFolder(out / f"fold-{number}") for number in range(1, folds + 1)]
-    with Outputs("crossval", *EVIDENCE_FILES, "fold-[0-9]*.json").writing(out) as draft:
+    with Outputs("crossval", *EVIDENCE_PATTERNS, "fold-[0-9]*.json").writing(out) as draft:
         for run, held_out in zip(runs, parts, strict=True):
             logger.info(f"Fold {runs.index(run) + 1} of {folds}")
             others = [item for part in parts if part is not held_out for item in part]
@@ -48,7 +58,11 @@ def crossval(datalist: StrPath, out: StrPath, *, folds: int = 5, preset: str = "
             )
             listed, test = draft / f"{run.root.name}.json", fold.resolved("test")
             fold.save(listed)
-            rows += train_and_score(listed, run, test, ids | {"preset": preset}, first=runs[0], each_view=True)
+            review = {"prevalence": prevalence, "heatmaps_in": draft if heatmaps else None}
+            scored = train_and_score(
+                listed, run, test, ids | {"preset": preset}, first=runs[0], each_view=True, **review
+            )
+            rows += [row | {"fold": runs.index(run) + 1} for row in scored]
 
         metrics = distributed.from_leader(
             lambda: write_evidence(
@@ -57,7 +71,9 @@ def crossval(datalist: StrPath, out: StrPath, *, folds: int = 5, preset: str = "
                 rows=rows,
                 settings=Settings.read(runs[0].settings),
                 runs=runs,
-                cohort={f"fold {number}": count_breasts(part) for number, part in enumerate(parts, 1)},
+                sections={f"fold {number}": part for number, part in enumerate(parts, 1)},
+                listed=source,
+                prevalence=prevalence,
                 notes=[note],
                 facts={"folds": folds},
             )

@@ -18,9 +18,10 @@ from monai_mvfusion.runs.advice import auc_advice, unscored_advice
 from monai_mvfusion.runs.model import Model, cautions, open_model
 from monai_mvfusion.runs.seen import Seen, leave_out
 from monai_mvfusion.sharing.formats import as_onnx, as_torchscript
-from monai_mvfusion.sharing.packing import exported_configs, licence, write_zip
+from monai_mvfusion.sharing.packing import exported_configs, licence, metadata_for, write_zip
 from monai_mvfusion.sharing.self_test import self_test_files
 from monai_mvfusion.sharing.small_groups import MIN_GROUP, count_patients, is_large_enough, large_groups, section_counts
+from monai_mvfusion.task import Task
 from monai_mvfusion.workflows.predictor import Predictor
 
 logger = logging.getLogger(__name__)
@@ -51,6 +52,7 @@ def export(
     with open_model(model, trust=trust) as opened:
         settings, network = opened.settings, opened.network()
         files = exported_configs(opened.configs)
+        files["configs/metadata.json"] = metadata_for(files["configs/metadata.json"], settings.task)
         card = _card(opened, _scored_test_breasts(opened, datalist, dataset_dir, names), names)
         weights = BytesIO()
         torch.save(dict(network.state_dict()), weights)
@@ -77,6 +79,8 @@ def _scored_test_breasts(
     model: Model, datalist: StrPath | None, dataset_dir: StrPath | None, subgroups: list[str]
 ) -> list[Item]:
     listed, seen = model.folder.read_datalist(datalist, root=dataset_dir), Seen.read(model.folder.seen)
+    if listed:
+        model.settings.task.require_same(listed.task, whose=str(datalist))
     items, _ = leave_out(listed.resolved("test") if listed else [], seen.trained | seen.validated)
     columns = sorted({column for item in items for column in item.get("extra", {})})
     for name in subgroups:
@@ -100,12 +104,14 @@ def _card(model: Model, rows: list[Item], columns: list[str]) -> str:
         logger.warning(advice)
         warnings.append(f"{len(rows) - len(judged)} test breasts could not be scored, and are in no figure below.")
     if is_large_enough(judged):
-        metrics = _metrics(judged)
+        metrics = _metrics(judged, settings.task)
         for advice in auc_advice(metrics["auc"]):
             logger.warning(advice)
             warnings.append(advice)
         for column in columns:
-            subgroups[column] = {name: _metrics(members) for name, members in large_groups(judged, column).items()}
+            subgroups[column] = {
+                name: _metrics(members, settings.task) for name, members in large_groups(judged, column).items()
+            }
             if not subgroups[column]:
                 logger.warning(f"The card is not divided by {column}: a group would have under {MIN_GROUP} patients.")
     else:
@@ -124,5 +130,5 @@ def _card(model: Model, rows: list[Item], columns: list[str]) -> str:
     )
 
 
-def _metrics(rows: list[Item]) -> dict[str, Any]:
-    return score_rows([row | {"extra": {}} for row in rows])
+def _metrics(rows: list[Item], task: Task) -> dict[str, Any]:
+    return score_rows([row | {"extra": {}} for row in rows], task=task)

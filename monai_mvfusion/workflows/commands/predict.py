@@ -37,7 +37,8 @@ def predict(
         ids = as_ids(ids | {"output_dir": out, "bundle_root": opened.folder.root})
         parser = bundle.parse(["inference.json"], ids, configs=opened.configs)
         if Path(source).is_dir():
-            parser["breasts"] = distributed.from_leader(lambda: find_breasts(source, **index_options or {}))
+            options = {"classes": opened.settings.class_names} if "labels" in (index_options or {}) else {}
+            parser["breasts"] = distributed.from_leader(lambda: find_breasts(source, **options | (index_options or {})))
         else:
             parser["datalist"] = Path(source)
         return bundle.run(parser, "inference")
