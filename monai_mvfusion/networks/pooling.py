@@ -21,7 +21,8 @@ class GeneralisedMeanPool(nn.Module):
         return features.float().clamp(min=1e-6).pow(3).mean(dim=(2, 3), keepdim=True).pow(1 / 3)
 
 
-POOLINGS = {"average": AveragePool, "max": MaxPool, "gem": GeneralisedMeanPool}
+FIXED_POOLINGS = {"average": AveragePool, "max": MaxPool, "gem": GeneralisedMeanPool}
+POOLINGS = (*FIXED_POOLINGS, "finder")
 
 
 class Float32Linear(nn.Linear):

@@ -4,8 +4,9 @@ from torch.optim.swa_utils import AveragedModel, get_ema_multi_avg_fn
 
 from monai_mvfusion import MultiViewFusionNet
 from monai_mvfusion.errors import InputError
-from monai_mvfusion.networks import AGGREGATIONS, POOLINGS, FusionBlock
+from monai_mvfusion.networks import AGGREGATIONS, FusionBlock
 from monai_mvfusion.networks.fusion import Aggregation
+from monai_mvfusion.networks.pooling import FIXED_POOLINGS
 from tests.networks.families import breasts, tiny_network
 
 
@@ -35,7 +36,7 @@ def test_a_new_fusion_rule_needs_one_entry(monkeypatch):
 
 def test_poolings():
     features = torch.tensor([[[[0.0, 0.0], [0.0, 2.0]]]])
-    pooled = {name: pool()(features).item() for name, pool in POOLINGS.items()}
+    pooled = {name: pool()(features).item() for name, pool in FIXED_POOLINGS.items()}
     assert pooled == pytest.approx({"average": 0.5, "max": 2, "gem": 2 ** (1 / 3)})
 
 

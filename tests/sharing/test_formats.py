@@ -23,6 +23,7 @@ def operators(graph):
     ("backbone", "fusion_point", "skip_air"),
     [
         ("test_vit2", "post", True),
+        ("test_convnext", "post", False),
         ("test_vit", "middle", True),
         ("test_vit", "pre", True),
         ("test_vit", "early", False),
@@ -31,7 +32,9 @@ def operators(graph):
     ],
 )
 def test_both_formats_give_the_networks_answer_at_any_batch_size(backbone, fusion_point, skip_air):
-    network, image = tiny_network(backbone, fusion_point, skip_air=skip_air, blocks=2), breasts(3, SIZE)
+    pooling = "finder" if fusion_point == "post" else "average"
+    network = tiny_network(backbone, fusion_point, skip_air=skip_air, blocks=2, pooling=pooling)
+    image = breasts(3, SIZE)
     image[1, 0] = 0
     exported = as_onnx(network, SIZE)
     for run in (torch.jit.load(BytesIO(as_torchscript(network, {}))), Int8Network(exported, cores=1)):
