@@ -60,7 +60,7 @@ def leave_out(items: Sequence[Item], marks: frozenset[str], *, match_ids: bool =
     ignored = () if checked(bool, match_ids, name="match_ids") else NAMING_KINDS
     known: set[Mark] = {folded((kind, value)) for kind, _, value in (mark.partition(":") for mark in marks)}
     known = {mark for mark in known if mark[0] not in ignored}
-    hashed = _with_hashes(items) if any(kind == "pixels" for kind, _ in known) else items
+    hashed = _with_hashes(items) if any(kind in ("pixels", "signature") for kind, _ in known) else items
     # Each known image takes part in the search for copies as a patient of its own.
     images = [{"patient": value, "signatures": {"CC": value}} for kind, value in sorted(known) if kind == "signature"]
     looks = look_marks([*hashed, *images]) if images else [{} for _ in items]

@@ -41,7 +41,7 @@ def test_boxes_reach_their_views_and_the_saved_list(tmp_path):
 
 
 def test_a_table_as_a_spreadsheet_saves_it(tmp_path):
-    lines = ("Reader 1", "", "Y max;File name;X min;Y min;X max", "40,5; A\\lcc.dcm ;10,0;2E+01;30", ";;;;")
+    lines = ("Reader 1", "", "Y max;File name;X min;Y min;X max", "40,5; A\\lcc.dcm ;10,0;2E+01;\uff13\uff10", ";;;;")
     assert lesions(index(tmp_path, *lines)) == {"a/LCC.dcm": [[10, 20, 30, 40.5]]}
 
 

@@ -3,6 +3,7 @@
 import logging
 import os
 import re
+import unicodedata
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -153,6 +154,7 @@ def _find_columns(table: Table, rules: Rules) -> dict[str, int]:
 def _number(row: Row, name: str, text: str | None) -> float:
     if text is None:
         raise InputError(f"{row.place} has no {name}. A box needs all of {', '.join(CORNERS)}.")
+    text = unicodedata.normalize("NFKC", text)
     if re.fullmatch(r"[1-9]\d?,\d{3}", text):
         raise InputError(
             f"{row.place}: the {name} {text} could be {text.replace(',', '')} or {text.replace(',', '.')}. "
