@@ -28,13 +28,17 @@ ENCODINGS = {
 def write_archive(
     folder: Path, *, breasts: int, encoding: str = "uncompressed", shape: tuple[int, int] = FULL_SIZE
 ) -> Path:
-    """`folder`/images and `folder`/labels.csv, unless they are there. Breasts take turns between 8 drawings."""
+    """`folder`/images and `folder`/labels.csv, unless they are there.
+
+    In a large or compressed archive, breasts take turns between 8 drawings. In a small one, the audit would take that
+    for a few patients under many IDs, so each breast has its own.
+    """
     if (folder / "labels.csv").exists():
         return folder
     rng, codec, templates, rows = np.random.default_rng(1), ENCODINGS[encoding], {}, []
     for number, view in product(range(breasts), ("CC", "MLO")):
         patient, side, label = f"B{number // 2:06d}", "LR"[number % 2], number // 2 % 2
-        if (number % 8, view) not in templates:
+        if (number % 8, view) not in templates or (breasts < 200 and not codec):
             pixels, _ = draw_view(rng, shape, side=side, view=view, depth=0.5 if label else None)
             templates[number % 8, view] = pixels, codec and encapsulate([codec[1](pixels)])
         pixels, stream = templates[number % 8, view]

@@ -32,6 +32,7 @@ def measure(work: Path, out: Path, only: str) -> None:
     def index(breasts: int, *options: str) -> Cost:
         folder, listed = archive(breasts), out / f"{breasts}.json"
         mvfusion("clear-cache")
+        listed.unlink(missing_ok=True)  # Or `index` would also do the work of extending it.
         return mvfusion("index", folder / "images", "--labels", folder / "labels.csv", "--out", listed, *options)
 
     def listed(breasts: int) -> Path:

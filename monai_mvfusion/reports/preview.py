@@ -10,6 +10,7 @@ import numpy as np
 from PIL import Image, ImageDraw, ImageFont
 
 from monai_mvfusion.cohort.datalist import SECTIONS, VIEWS, DataList, Item
+from monai_mvfusion.cohort.unchanged import check_unchanged
 from monai_mvfusion.errors import ImageError, InputError
 from monai_mvfusion.files import atomic_path
 from monai_mvfusion.imaging import DEFAULT_IMAGE_SIZE, RECIPE_CROP, Crop, PreparedView, ViewCache, check_image_size
@@ -53,7 +54,9 @@ def write_preview(
                     tile.doubts.append(f"no {view} view")
                 continue
             try:
-                prepared = cache.view(datalist.root / item[view], size, crop=crop, store=False)
+                path = str(datalist.root / item[view])
+                check_unchanged(item | {view: path}, view)
+                prepared = cache.view(path, size, crop=crop, store=False)
             except ImageError as error:
                 if error.reason not in item.get("status", ""):
                     tile.doubts.insert(0, f"{view}: {error.reason}")
