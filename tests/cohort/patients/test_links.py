@@ -4,12 +4,14 @@ import cv2
 import numpy as np
 import pytest
 
+from monai_mvfusion.cohort.datalist import load_datalist
 from monai_mvfusion.cohort.index import build_datalist
 from monai_mvfusion.cohort.patients.links import patient_groups
 from monai_mvfusion.cohort.patients.lookalikes import lookalike_groups
 from monai_mvfusion.cohort.phantoms import WHITE, draw_view
 from monai_mvfusion.cohort.splits import check_no_leak
 from monai_mvfusion.errors import InputError
+from monai_mvfusion.imaging import read_mammogram
 from monai_mvfusion.runs.seen import Seen, leave_out
 from tests.cohort.archive import dicom, study, table
 
@@ -139,3 +141,17 @@ def test_the_search_finds_every_planted_copy_among_many_and_nothing_else():
 )
 def test_no_real_strangers_are_linked(real_data, name, expected):
     assert linked(build_datalist(real_data / name, labels=real_data / name / "index.csv")) == expected
+
+
+def test_evaluate_leaves_out_seen_patients_under_new_ids_in_a_list_with_no_audit(phantoms, trained_run, tmp_path):
+    from monai_mvfusion.workflows import evaluate
+
+    listed, rows = load_datalist(phantoms / "list.json"), []
+    for number, item in enumerate(listed.resolved("training")[:3] + listed.resolved("test")[:6]):
+        rows.append(f"new{number},{item['label']}")
+        for view in ("CC", "MLO"):
+            image = np.rint(read_mammogram(item[view]).pixels * WHITE).astype(np.uint16)
+            dicom(tmp_path / f"{number}{view}", f"new{number}", item["laterality"], view, image=image)
+    build_datalist(tmp_path, labels=table(tmp_path, "patient,label", *rows), audit=False).save(tmp_path / "list.json")
+    metrics = evaluate(trained_run, tmp_path / "list.json", out=tmp_path / "out", section="all")
+    assert metrics["left_out"] == {"patients": 3, "breasts": 3, "checked": True}
