@@ -169,6 +169,7 @@ class Breast(BaseModel):
     laterality: Literal["L", "R"]
     label: _Label | None = None
     extra: dict[str, str] = Field({}, description="Further columns of the label table, and the scanner's maker.")
+    headers: dict[str, str] = Field({}, description="Scanner, age and the like, for the check for shortcuts.")
     lesions: dict[_View, list[_Box]] = Field(
         {}, description="Each view's boxes as xmin, ymin, xmax, ymax, in the pixels of the image as stored."
     )

@@ -123,8 +123,10 @@ class _Cohort:
             item |= {view: under(self.root, header.path) for view, header in breast.views.items()}
             if "checksums" not in item:
                 item["checksums"] = _sampled_checksums(breast)
-            if maker := next(iter(breast.views.values()), breast.images[0]).manufacturer:
-                item["extra"].setdefault("manufacturer", maker)
+            first = next(iter(breast.views.values()), breast.images[0])
+            if first.manufacturer:
+                item["extra"].setdefault("manufacturer", first.manufacturer)
+            item["headers"] = _header_facts(first)
             if breast.status:
                 item["status"] = breast.status
         return self.items
@@ -207,6 +209,18 @@ def _gather(
         item["extra"] |= dataset.extra(item["patient"])
     given = [given_section(rows_of[breast]) for breast in breasts]
     return _Cohort(root, breasts, items, given, skipped | nameless, unmatched + unplaced, boxes, rules.classes, studies)
+
+
+def _header_facts(header: Header) -> dict[str, str]:
+    """What could give a label away with no pixels."""
+    facts = {
+        "scanner": header.scanner,
+        "station": header.station,
+        "age": str(header.age or ""),
+        "year": header.study_date[:4],
+        "image size": f"{header.rows} x {header.columns}" if header.rows else "",
+    }
+    return {name: value for name, value in facts.items() if value}
 
 
 def _absolute(path: StrPath) -> Path:

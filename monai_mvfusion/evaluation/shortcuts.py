@@ -1,6 +1,6 @@
 """Is it the image, or a shortcut? How well the label can be told with no pixels, and what the model adds to that."""
 
-from collections import Counter
+from collections import ChainMap, Counter
 from collections.abc import Iterable, Sequence
 from typing import Any
 
@@ -20,6 +20,8 @@ ALARM_LEVEL, ALARM_AUC = 0.01, 0.55
 _OWN_FOLDS = 5
 _MOST_VALUES = 100
 
+Features = list[dict[str, float]]
+
 
 def check_shortcuts(
     rows: Iterable[Row], training: Sequence[Row], task: Task, *, seed: int = 0
@@ -27,59 +29,63 @@ def check_shortcuts(
     """The `shortcuts` of metrics.json, or None if no column varies or the breasts are too few.
 
     A logistic regression on each column, and one on all together, is fitted on `training` and judged on `rows`.
-    Without `training`, each fold of `rows` is judged by a fit on the others.
+    Where `training` has too few other patients, each fold of `rows` is judged by a fit on the others.
     """
     rows = judged_rows(rows)
-    patients, labels = [row["patient"] for row in rows], [row["label"] for row in rows]
-    judged_patients = set(patients)
+    judged_patients = {row["patient"] for row in rows}
     training = [row for row in training if row["patient"] not in judged_patients]
-    everyone = [*rows, *training]
+    everyone = [*rows, *training] if 2 * len(training) >= len(rows) else rows
     facts = [known_without_pixels(row) for row in everyone]
-    values = {
-        name: [each.get(name, "") for each in facts] for name in sorted({name for each in facts for name in each})
-    }
+    values = {name: [each.get(name, "") for each in facts] for name in sorted(set().union(*facts))}
     features = {name: _features(name, column, everyone) for name, column in values.items()}
     features = {name: each for name, each in features.items() if any(one != each[0] for one in each[: len(rows)])}
-    model = Aucs(patients, labels, probability_table(rows, task), task)
-    if not features or model.limiting_patients("auc")[0] < MIN_PATIENTS:
+    if not features or _model_auc(rows, task, seed)["value"] is None:
         return None
 
-    folds = np.array([0] * len(rows) + [-1] * len(training)) if training else _folds(rows)
-    together = [
-        {key: value for one in each for key, value in one.items()} for each in zip(*features.values(), strict=True)
-    ]
-    guesses = [_guess(each, everyone, folds, task)[: len(rows)] for each in (together, *features.values())]
-    # Each fold's fit leans away from that fold's own labels, so breasts are compared within their fold only.
-    within_folds = [np.flatnonzero(folds == fold).tolist() for fold in np.unique(folds[: len(rows)])]
-    samples = [Aucs(patients, labels, guess, task, strata=within_folds) for guess in guesses]
-    all_draws, *draws = resample(samples, seed=seed)
-
-    columns: dict[str, dict[str, Any]] = {}
-    for name, own in zip(features, draws, strict=True):
-        gain = tested("auc", {"auc": own["auc"] - 0.5}, model)
-        auc = estimate("auc", own, model)
-        alarm = auc["value"] is not None and auc["value"] >= ALARM_AUC and gain["p"] / 2 < ALARM_LEVEL / len(features)
-        columns[name] = {"auc": auc, "alarm": alarm}
-    columns = dict(sorted(columns.items(), key=lambda entry: (not entry[1]["alarm"], -(entry[1]["auc"]["value"] or 0))))
-
-    strongest = next(iter(columns))
-    strata = {
-        name: _strata(values[name][: len(rows)]) for name in columns if name == strongest or columns[name]["alarm"]
+    held_out = _folds(rows) if everyone is rows else np.array([0] * len(rows) + [-1] * len(training))
+    merged = [dict(ChainMap(*each)) for each in zip(*features.values(), strict=True)]
+    (together, _), *alone = _judge([merged, *features.values()], everyone, held_out, task, seed)
+    # A test section is often too small to show what the model had every chance to learn, so all patients count too.
+    overall = alone if everyone is rows else _judge(list(features.values()), everyone, _folds(everyone), task, seed)
+    level = ALARM_LEVEL / len(features) / (1 if everyone is rows else 2)
+    columns: dict[str, dict[str, Any]] = {
+        name: {"auc": auc, "auc_in_all_patients": all_auc, "alarm": min(doubt, all_doubt) < level}
+        for name, (auc, doubt), (all_auc, all_doubt) in zip(features, alone, overall, strict=True)
     }
+    ranked = sorted(columns, key=lambda name: (not columns[name]["alarm"], -(columns[name]["auc"]["value"] or 0)))
+    alarms = [name for name in ranked if columns[name]["alarm"]]
+
+    strata = {name: _strata(values[name][: len(rows)]) for name in alarms or ranked[:1]}
     for name, groups in strata.items():
         columns[name]["model_auc_within"] = _model_auc(rows, task, seed, strata=groups.values())
-    members = {name: [rows[place] for place in places] for name, places in strata[strongest].items()}
+    members = {name: [rows[place] for place in places] for name, places in strata[ranked[0]].items()}
     return {
-        "fitted_on": "training patients" if training else "the other folds",
-        "auc": estimate("auc", all_draws, model),
-        "alarms": [name for name, column in columns.items() if column["alarm"]],
-        "columns": columns,
-        "strongest": strongest,
+        "fitted_on": "the other folds" if everyone is rows else "training patients",
+        "auc": together,
+        "alarms": alarms,
+        "columns": {name: columns[name] for name in ranked},
+        "strongest": ranked[0],
         "strata": {
             name: {"counts": count_breasts(own, task), "auc": _model_auc(own, task, seed)}
             for name, own in members.items()
         },
     }
+
+
+def _judge(
+    inputs: Sequence[Features], rows: Sequence[Row], folds: np.ndarray, task: Task, seed: int
+) -> list[tuple[Estimate, float]]:
+    """For each input, its AUC on the rows of folds 0 and up, and a one-sided p value: 1 if it is too weak to matter."""
+    judged = np.flatnonzero(folds >= 0)
+    patients, labels = ([rows[place][key] for place in judged] for key in ("patient", "label"))
+    # Each fold's fit leans away from that fold's own labels, so breasts are compared within their fold only.
+    within = [np.flatnonzero(folds[judged] == fold).tolist() for fold in np.unique(folds[judged])]
+    samples = [Aucs(patients, labels, _guess(each, rows, folds, task)[judged], task, strata=within) for each in inputs]
+    results = []
+    for sample, draws in zip(samples, resample(samples, seed=seed), strict=True):
+        auc, gain = estimate("auc", draws, sample), tested("auc", {"auc": draws["auc"] - 0.5}, sample)
+        results.append((auc, gain["p"] / 2 if (auc["value"] or 0) >= ALARM_AUC else 1.0))
+    return results
 
 
 def known_without_pixels(breast: Row) -> dict[str, str]:
@@ -89,7 +95,7 @@ def known_without_pixels(breast: Row) -> dict[str, str]:
     return {name: str(value).strip() for name, value in (headers | (breast.get("extra") or {})).items()}
 
 
-def _features(name: str, values: Sequence[str], rows: Sequence[Row]) -> list[dict[str, float]]:
+def _features(name: str, values: Sequence[str], rows: Sequence[Row]) -> Features:
     """Each common value is a category. Numbers also count by their size, and by quartile if they are many."""
     pairs = dict.fromkeys(zip(values, (row["patient"] for row in rows), strict=True))
     patients = Counter(value for value, _ in pairs)
@@ -99,7 +105,7 @@ def _features(name: str, values: Sequence[str], rows: Sequence[Row]) -> list[dic
         return [{f"{name}={value}": 1.0} if value in common else {} for value in values]
 
     mean, spread = np.mean(numbers), np.std(numbers) or 1.0
-    features: list[dict[str, float]] = [{name: (float(value) - mean) / spread} if value else {} for value in values]
+    features: Features = [{name: (float(value) - mean) / spread} if value else {} for value in values]
     for group, places in group_values(values)[0].items():
         for place in places:
             features[place][f"{name}={group}"] = 1.0
@@ -115,7 +121,7 @@ def _folds(rows: Sequence[Row]) -> np.ndarray:
     return np.array([fold_of[row["patient"]] for row in rows])
 
 
-def _guess(features: Sequence[dict[str, float]], rows: Sequence[Row], folds: np.ndarray, task: Task) -> np.ndarray:
+def _guess(features: Features, rows: Sequence[Row], folds: np.ndarray, task: Task) -> np.ndarray:
     """Each class's probability for the rows of folds 0 and up, from a fit on all other rows."""
     table, labels = DictVectorizer().fit_transform(features), np.array([row["label"] for row in rows])
     guesses = np.zeros((len(rows), len(task.classes)))

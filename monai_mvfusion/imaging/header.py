@@ -74,6 +74,10 @@ class Header:
     study_date: str = ""
     instance_number: int | None = None
     manufacturer: str | None = None
+    scanner: str = ""
+    station: str = ""
+    age: int | None = None
+    """The patient's, in years, at the study."""
     series_description: str = ""
     rows: int = 0
     columns: int = 0

@@ -6,7 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from monai_mvfusion.cohort.datalist import SECTIONS, VIEWS, DataList
+from monai_mvfusion.cohort.datalist import SECTIONS, VIEWS, DataList, Item
+from monai_mvfusion.cohort.growth import breast_id
 from monai_mvfusion.cohort.summary import kind_of
 from monai_mvfusion.evaluation.metrics import Row
 from monai_mvfusion.evaluation.shortcuts import known_without_pixels
@@ -46,7 +47,7 @@ def cohort_table(sections: Mapping[str, Sequence[Row]], task: Task) -> list[dict
     return table
 
 
-def flow(listed: DataList, rows: Sequence[Row], seen: Sequence[Row] = ()) -> list[dict[str, Any]]:
+def flow(listed: DataList, rows: Sequence[Item], seen: Sequence[Item] = ()) -> list[dict[str, Any]]:
     """The rows of flow.csv: for files and for breasts the total, then what each step took away, then what is left.
 
     Args:
@@ -57,7 +58,7 @@ def flow(listed: DataList, rows: Sequence[Row], seen: Sequence[Row] = ()) -> lis
     skipped = Counter(f"left out: {kind_of(entry['reason'])}" for entry in listed.skipped)
     files = [("found", used + len(listed.skipped)), *skipped.most_common(), ("in a breast", used)]
 
-    given, known = {_key(row): row for row in rows}, set(map(_key, seen))
+    given, known = {breast_id(row): row for row in rows}, set(map(breast_id, seen))
     steps = ["unusable", "no label", "set aside", *(f"in the {name} section" for name in SECTIONS)]
     steps += ["patient known to the model", "not scored"]
     left_out = Counter(dict.fromkeys(steps, 0))
@@ -67,21 +68,17 @@ def flow(listed: DataList, rows: Sequence[Row], seen: Sequence[Row] = ()) -> lis
                 left_out["unusable"] += 1
             elif "label" not in item:
                 left_out["no label"] += 1
-            elif _key(item) in known:
+            elif breast_id(item) in known:
                 left_out["patient known to the model"] += 1
-            elif _key(item) not in given:
+            elif breast_id(item) not in given:
                 left_out["set aside" if section == "unlabelled" else f"in the {section} section"] += 1
-            elif given[_key(item)]["probability"] is None:
+            elif given[breast_id(item)]["probability"] is None:
                 left_out["not scored"] += 1
     total = len(listed.items())
     breasts = [("in the list", total), *((f"left out: {step}", count) for step, count in left_out.items() if count)]
     breasts.append(("evaluated", total - left_out.total()))
     units = {"files": files, "breasts": breasts}
     return [{"unit": unit, "step": step, "count": count} for unit, counts in units.items() for step, count in counts]
-
-
-def _key(breast: Row) -> tuple[str, str, str]:
-    return breast["patient"], breast["study"], breast["laterality"]
 
 
 def _median(numbers: np.ndarray) -> str:

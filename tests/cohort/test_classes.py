@@ -5,6 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from monai_mvfusion.cohort.datalist import DataList, load_datalist
+from monai_mvfusion.cohort.index import find_breasts
 from monai_mvfusion.cohort.rules import Rules
 from monai_mvfusion.cohort.splits import fold_items
 from monai_mvfusion.cohort.summary import summarise
@@ -12,6 +13,7 @@ from monai_mvfusion.cohort.tables.labels import label_fields
 from monai_mvfusion.cohort.tables.rows import read_rows
 from monai_mvfusion.errors import InputError
 from monai_mvfusion.task import DEFAULT_TASK, Task
+from tests.cohort.archive import study, table
 
 DENSITY = Task.parse("A, B,C,D")
 
@@ -42,6 +44,22 @@ def test_other_classes_do_not_take_a_public_sets_map_or_the_words_for_cancer(tmp
         labels_of(tmp_path, "label", ["M"], classes="A,B")
     with pytest.raises(InputError, match="E must map to one of A and B"):
         labels_of(tmp_path, "label", ["A"], classes="A,B", label_map="E=1")
+
+
+@pytest.mark.parametrize(
+    ("tags", "age"),
+    [
+        ({"PatientAge": "061Y"}, "61"),
+        ({"PatientBirthDate": "19600302"}, "59"),
+        ({"PatientBirthDate": "19000101"}, None),
+    ],
+)
+def test_a_breast_gets_its_class_and_the_header_facts_that_could_give_it_away(tmp_path, tags, age):
+    study(tmp_path / "A", ManufacturerModelName="Mk 2", StudyDate="20200301", **{"PatientAge": None} | tags)
+    datalist = find_breasts(tmp_path, labels=table(tmp_path, "patient,label", "A,C"), classes="A,B,C,D")
+    (item,) = datalist.items()
+    assert (datalist.task, item["label"], item["headers"].pop("age", None)) == (DENSITY, 2, age)
+    assert item["headers"] == {"scanner": "Mk 2", "year": "2020", "image size": "96 x 80"}
 
 
 def test_lesions_give_their_breast_the_highest_class(tmp_path):

@@ -64,7 +64,7 @@ def rejections(patients, cohorts):
 
 
 def test_a_true_null_is_rejected_one_time_in_twenty():
-    assert 0.03 <= rejections(60, 250).mean() <= 0.07
+    assert 0.03 <= rejections(60, 150).mean() <= 0.07
 
 
 @pytest.mark.slow

@@ -6,9 +6,11 @@ import numpy as np
 import pytest
 
 from monai_mvfusion.evaluation.metrics import METRICS, score_rows
+from monai_mvfusion.evaluation.shortcuts import check_shortcuts
 from monai_mvfusion.imaging import prepare_view
 from monai_mvfusion.reports import charts
 from monai_mvfusion.reports.report import write_report
+from monai_mvfusion.task import DEFAULT_TASK
 from tests.evaluation.cases import cohort, scored
 from tests.reports.dicom_cases import scored_breast
 
@@ -36,7 +38,8 @@ class Page(HTMLParser):
 def report(folder, rows, **changes):
     settings = {"preprocessing": PREPROCESSING}
     arguments = {"title": "T", "settings": settings, "histories": [], "cohort": {}, "notes": [], "demo": False}
-    write_report(folder / "report.html", rows=rows, metrics=score_rows(rows), **arguments | changes)
+    metrics = score_rows(rows) | {"shortcuts": check_shortcuts(rows, [], DEFAULT_TASK)}
+    write_report(folder / "report.html", rows=rows, metrics=metrics, **arguments | changes)
     return Page((folder / "report.html").read_text(encoding="utf-8"))
 
 
@@ -46,6 +49,7 @@ def full(tmp_path_factory):
     rows = cohort(60, **{MARKUP: [MARKUP] * 116 + ["rare"] * 4})
     for row in rows:
         row |= {"probability_CC": 0.5, "prediction_CC": 1, "probability_MLO": 0.1, "prediction_MLO": 0}
+        row["headers"] = {"scanner": f"model {row['label']}"}
     rows[0] |= scored_breast(folder) | {"patient": MARKUP, "label": 1, "probability": 0.001, "prediction": 0}
     rows[1] |= {"CC": str(folder / "moved.dcm"), "label": 0, "probability": 0.999, "prediction": 1}
     page = report(
@@ -72,9 +76,13 @@ def test_the_page_gives_every_figure_count_and_setting(full):
     assert {"ROC curve", "Precision and recall", "Reliability", "Loss", "Validation scores"} < set(page.images)
 
 
+def test_a_shortcut_is_named_above_the_figures(full):
+    assert "Possible shortcut: scanner (header)." in full[1].text.partition("ROC AUC")[0]
+
+
 def test_user_text_stays_text_and_nothing_is_fetched(full):
     _, page = full
-    assert page.text.count(MARKUP) == 7
+    assert page.text.count(MARKUP) == 8
     assert not {"em", "script", "link"} & {name for name, _ in page.tags}
     assert all(source.startswith("data:") for source in page.images.values())
 

@@ -32,6 +32,13 @@ def test_formulas_stay_text_and_negative_numbers_stay_numbers(tmp_path, text):
     assert read(tmp_path / "t.csv") == [{f"'{text}": f"'{text}", "gain": "-0.5"}]
 
 
+def test_the_lists_columns_are_kept_and_never_pass_for_ours(tmp_path):
+    extra = {"age": "61", "Label": "malignant", "fold": "a", "list_fold": "b", "probability_x": "1"}
+    write_predictions(tmp_path / "p.csv", [ROW | {"fold": 2, "extra": extra}])
+    renamed = {"list_Label": "malignant", "list_list_fold": "a", "list_fold": "b", "list_probability_x": "1"}
+    assert read(tmp_path / "p.csv") == [{key: str(ROW[key]) for key in ROW} | {"fold": "2", "age": "61"} | renamed]
+
+
 def test_awkward_text_comes_back_unchanged(tmp_path):
     write_predictions(tmp_path / "p.csv", [ROW | {"patient": 'Zoë, "B"\n=2'}])
     assert read(tmp_path / "p.csv")[0]["patient"] == 'Zoë, "B"\n=2'

@@ -13,6 +13,7 @@ from monai_mvfusion.imaging.dicom.tags import DicomFile, Tags, parse_dicom
 from monai_mvfusion.imaging.dicom.views import ADDITIONAL, IMPLANT_DISPLACED, PARTIAL, quarter_turns, read_view
 from monai_mvfusion.imaging.header import Drawback, Header, Opened, Person, Side, size_refusal
 
+_OLDEST = 105
 _DRAWBACK_OF_MODIFIER = {PARTIAL: Drawback.PARTIAL, ADDITIONAL: Drawback.ADDITIONAL}
 
 
@@ -58,6 +59,9 @@ def open_dicom(path: Path, stream: BinaryIO, start: bytes, file_bytes: int) -> O
         study_date=tags.text("StudyDate"),
         instance_number=None if number is None else int(number),
         manufacturer=tags.text("Manufacturer") or None,
+        scanner=tags.text("ManufacturerModelName"),
+        station=tags.text("StationName"),
+        age=_age(tags),
         series_description=description,
         rows=rows,
         columns=columns,
@@ -80,6 +84,16 @@ def _no_gray_image(file: DicomFile, pixels: int) -> str | None:
     if (file.tags.word("SamplesPerPixel") or 1) > 1 or "PALETTE" in file.tags.code("PhotometricInterpretation"):
         return "colour DICOM image, such as a screenshot or an overlay"
     return None
+
+
+def _age(tags: Tags) -> int | None:
+    if stated := re.fullmatch(r"(\d{1,3})Y?", tags.text("PatientAge")):
+        years = int(stated[1])
+    elif dates := re.fullmatch(r"(\d{8}) (\d{8})", f"{tags.text('PatientBirthDate')} {tags.text('StudyDate')}"):
+        years = (int(dates[2]) - int(dates[1])) // 10_000
+    else:
+        return None
+    return years if 0 < years <= _OLDEST else None  # anonymisers leave zeros, or the year 1900
 
 
 def _acquired(tags: Tags) -> str:

@@ -120,5 +120,5 @@ def for_reply(breast: Item) -> Item:
     return {
         key: value.encode(errors="replace").decode() if isinstance(value, str) else value
         for key, value in breast.items()
-        if key not in ("extra", "spares", "left_out")
+        if key not in ("extra", "headers", "spares", "left_out")
     }

@@ -6,10 +6,10 @@ from pathlib import Path
 
 import numpy as np
 import torch
-from sklearn.metrics import roc_auc_score
 
 from monai_mvfusion.cohort.datalist import Item
 from monai_mvfusion.errors import InputError
+from monai_mvfusion.evaluation.calibration import logits_of
 from monai_mvfusion.files import StrPath, write_bytes
 from monai_mvfusion.inference.int8 import onnxruntime
 from monai_mvfusion.progress import progress_bar
@@ -17,6 +17,8 @@ from monai_mvfusion.runs.folder import CHECKSUMS
 from monai_mvfusion.runs.model import Model
 from monai_mvfusion.runs.training_data import TrainingData, require_files
 from monai_mvfusion.sharing.quantization import as_int8
+from monai_mvfusion.task import class_probabilities
+from monai_mvfusion.training.metrics import one_against_rest_auc
 from monai_mvfusion.workflows.predictor import Predictor
 
 logger = logging.getLogger(__name__)
@@ -38,6 +40,7 @@ def quantize(
                 f"quantize needs a run and its data list. For an export, first make a run with `mvfusion calibrate`, "
                 f"then name the list: mvfusion quantize RUN LIST.json (got {model})."
             )
+        predictor.settings.task.require_same(listed.task, whose=str(datalist))
         data = TrainingData.select(listed, single_views=predictor.settings.recipe.single_views)
         sample = data.training[:: -(-len(data.training) // CALIBRATION_BREASTS)]
         require_files(sample + data.validation)
@@ -48,7 +51,8 @@ def quantize(
         network.try_int8(quantised)
         fast = _probabilities(predictor, data.validation)
 
-    before, after = (roc_auc_score([item["label"] for item in data.validation], scores) for scores in (plain, fast))
+    labels = torch.tensor([item["label"] for item in data.validation])
+    before, after = (one_against_rest_auc(torch.tensor(logits_of(each)), labels) for each in (plain, fast))
     change = f"validation AUC is {after:.4f} against {before:.4f}"
     change += f", and probabilities move by up to {abs(fast - plain).max():.3f}"
     if before - after > MAX_AUC_DROP:
@@ -62,7 +66,7 @@ def _probabilities(predictor: Predictor, items: list[Item]) -> np.ndarray:
     rows = predictor.score(items)
     if failed := next((row for row in rows if row["probability"] is None), None):
         raise InputError(f"Validation patient {failed['patient']} was {failed['status']}")
-    return np.array([row["probability"] for row in rows])
+    return np.array([class_probabilities(row) for row in rows])
 
 
 def _quantised(model: Model, sample: list[Item], weights_digest: str) -> bytes:
