@@ -52,6 +52,23 @@ def trained_run(phantoms, tmp_path_factory):
     return run
 
 
+@pytest.fixture(scope="session")
+def graded(phantoms, tmp_path_factory):
+    """A folder with a `list.json` of three classes, whose old label is now a column, and a `run` trained on it."""
+    from monai_mvfusion.cohort.datalist import load_datalist
+    from monai_mvfusion.task import Task
+    from monai_mvfusion.workflows import train
+    from tests.support import TINY
+
+    folder, datalist = tmp_path_factory.mktemp("graded"), load_datalist(phantoms / "list.json")
+    for place, item in enumerate(datalist.items()):
+        item["extra"]["label"], item["label"] = str(item["label"]), 2 if item["label"] else place // 2 % 2
+    datalist.task = Task.parse("low,middle,high")
+    datalist.save(folder / "list.json")
+    train(folder / "list.json", folder / "run", **TINY | {"epochs": 1})
+    return folder
+
+
 @pytest.fixture
 def run_copy(trained_run, tmp_path):
     return Path(shutil.copytree(trained_run, tmp_path / "run"))

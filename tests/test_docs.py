@@ -49,6 +49,18 @@ def test_the_readme_and_the_pages_that_use_its_run(desk):
 
 
 @pytest.mark.slow
+def test_other_classes_and_a_studys_questions(desk, trained_run):
+    header, *rows = (desk / "labels.csv").read_text().splitlines()
+    lines = [f"{header},density", *(f"{row},{'ABCD'[place % 4]}" for place, row in enumerate(rows))]
+    (desk / "labels.csv").write_text("\n".join(lines))
+    run_commands(desk, "docs/classes.md")
+    assert "probability_D" in (desk / "density-evaluation" / "predictions.csv").read_text()
+    shutil.copytree(trained_run, desk / "run")
+    run_commands(desk, "docs/studies.md")
+    assert (desk / "comparison" / "comparison.html").exists() and (desk / "screening" / "errors.html").exists()
+
+
+@pytest.mark.slow
 def test_the_int8_commands(desk, trained_run):
     shutil.copytree(trained_run, desk / "run")
     run_commands(desk, "docs/performance.md")

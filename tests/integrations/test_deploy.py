@@ -37,6 +37,16 @@ def test_results_account_for_every_breast_and_file(trained_run, tmp_path, demo):
     assert results["model"]["demo"] == ("note" in left) == ("DEMONSTRATION" in str(results["cautions"])) == demo
 
 
+def test_results_of_three_classes_name_each_probability(graded, tmp_path):
+    breasts = find_breasts(untidy_study(tmp_path / "study"))
+    with Predictor(graded / "run") as predictor:
+        scored = predictor.score(breasts.resolved())
+        write_results(tmp_path / "out", predictor, breasts, scored)
+    results = read_json(tmp_path / "out" / "results.json")
+    assert [breast["probabilities"] for breast in results["breasts"]] == [row["probabilities"] for row in scored]
+    assert (results["model"]["class_names"], len(results["model"]["threshold"])) == (["low", "middle", "high"], 2)
+
+
 def test_a_missing_sdk_names_the_command_that_installs_it(monkeypatch, tmp_path):
     def absent(name):
         raise PackageNotFoundError(name)

@@ -97,3 +97,10 @@ def test_the_manuals_page(tmp_path):
     pages.run_commands(tmp_path, "docs/monai-deploy.md")
     pages.run_python(tmp_path, "docs/monai-deploy.md")
     assert [len(read_json(tmp_path / out / "results.json")["breasts"]) for out in ("results", "all-results")] == [2, 6]
+
+
+def test_an_export_of_three_classes_gives_each_ones_probability(graded, study, tmp_path):
+    done = deploy(export(graded / "run", out=tmp_path / "model.zip"), study, tmp_path / "out")
+    assert done.returncode == 0, done.stderr
+    for breast in read_json(tmp_path / "out" / "results.json")["breasts"]:
+        assert list(breast["probabilities"]) == ["low", "middle", "high"] and len(breast["dicom"]) == 3

@@ -216,3 +216,17 @@ def test_the_manuals_page(tmp_path):
     assert list(tmp_path.glob("labelling/rounds/*/0001/models/model.pt"))
     pages.run_block(tmp_path, index)
     assert len(load_datalist(tmp_path / "labelled.json").items("training", "validation", "test")) >= 20
+
+
+def test_an_export_of_three_classes_is_served_labelled_and_trained(graded, archive, tmp_path):
+    with serving(export(graded / "run", out=tmp_path / "model.zip"), archive.images, tmp_path / "out") as server:
+        assert list(server.call("GET", "/info/").json()["models"]["mvfusion"]["labels"]) == ["low", "middle", "high"]
+        offer = server.call("POST", "/activelearning/uncertainty", json={}).json()
+        put_label(server, offer["id"], "suspicious", status=400)
+        for place, (name, key) in enumerate(breasts_of(server).items()):
+            put_label(server, name, "high" if archive.truth[key] else ("low", "middle")[place % 2])
+        task = train_in_background(server, max_epochs=1)
+        assert task["status"] == "DONE", task["details"]
+        reply = server.call("POST", f"/infer/mvfusion?image={offer['id']}").json()
+    assert reply["model"] != offer["model"] and len(reply["threshold"]) == 2
+    assert sum(reply["probabilities"].values()) == pytest.approx(1, abs=1e-5)

@@ -25,17 +25,6 @@ from tests.support import TINY
 GRADES = Task.parse("low,middle,high")
 
 
-@pytest.fixture(scope="module")
-def graded(phantoms, tmp_path_factory):
-    """A folder with `list.json` of three classes, whose old label is now a column, and a `run` trained on it."""
-    folder, datalist = tmp_path_factory.mktemp("graded"), load_datalist(phantoms / "list.json")
-    for place, item in enumerate(datalist.items()):
-        item["extra"]["label"], item["label"] = str(item["label"]), 2 if item["label"] else place // 2 % 2
-    replace(datalist, task=GRADES).save(folder / "list.json")
-    train(folder / "list.json", folder / "run", **TINY | {"epochs": 1})
-    return folder
-
-
 def few_breasts(source, folder):
     datalist = load_datalist(source)
     items = [datalist.items()[0] | {"status": "unreadable"}, *datalist.items()[1:4]]
