@@ -47,12 +47,15 @@ def tested(metric: str, differences: Draws, sample: Sample) -> Estimate:
     if note := _why_no_estimate(metric, differences, sample):
         return {"value": None, "low": None, "high": None, "p": None, "note": note}
     patients, value = sample.limiting_patients(metric)[0], float(differences[metric][0])
-    error = float(np.nanstd(differences[metric][1:]) * np.sqrt(patients / (patients - 1)))
+    error = float(np.nanstd(differences[metric][1:]))
     if error < 1e-12:
         # At most a sign test: every patient points the same way.
         p = 1.0 if abs(value) < 1e-12 else 2 * 0.5**patients
         return {"value": value, "low": value, "high": value, "p": p, "note": _ALL_AGREE}
-    reach, p = -error * stdtrit(patients - 1, _TAIL), 2 * stdtr(patients - 1, -abs(value) / error)
+    freedom, others = patients - 1.0, sample.patients - patients
+    if others > 1 and metric not in ("sensitivity", "specificity"):  # Welch's, as both classes add to the spread
+        freedom = (1 / patients + 1 / others) ** 2 / sum(1 / (size**2 * (size - 1)) for size in (patients, others))
+    reach, p = -error * stdtrit(freedom, _TAIL), 2 * stdtr(freedom, -abs(value) / error)
     return {"value": value, "low": float(value - reach), "high": float(value + reach), "p": float(p)}
 
 

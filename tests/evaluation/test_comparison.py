@@ -141,6 +141,7 @@ OWN = FRAME[["patient", "laterality", "probability"]]
         (OWN.assign(probability=7), "", "row 2: '7' in column 'probability' is not a probability"),
         (OWN.assign(laterality="both"), "", "row 2 needs a patient and a side"),
         (OWN.assign(label="maybe"), "", "'maybe' in column 'label' is not one of"),
+        (OWN.assign(probability=["benign", "bening"] * 60), ":probability", "row 3: 'bening' in column"),
         (OWN.drop(columns="patient"), "", "no patient column"),
         (OWN.drop(columns="probability").assign(x=1, y=2), "", "Name the column"),
         (OWN, ":probabilty", "Did you mean 'probability'"),

@@ -73,7 +73,7 @@ class ScoreTable:
         if self.column or not (by_class or score or call):
             score, call = None, self._chosen(roles)
         words = self._class_words(task)
-        if task.binary and not score and call and not all(meaning_of(v, words) for v in self._cells(call) if v):
+        if task.binary and not score and call and not self._holds_calls(call, words):
             score, call = call, None
 
         calls = self._classes(call, words) if call else None
@@ -140,6 +140,12 @@ class ScoreTable:
         names = label_words("label", {}, task)
         return names if any(name.isdigit() for name in task.classes) else names | places
 
+    def _holds_calls(self, column: str, words: Mapping[str, str]) -> bool:
+        """One class name settles it, so that a typo in another row is named as that."""
+        cells = set(self._cells(column)) - {""}
+        calls = {cell for cell in cells if meaning_of(cell, words)}
+        return calls == cells or any(cell[0].isalpha() for cell in calls)
+
     def _classes(self, column: str, words: Mapping[str, str]) -> list[int | None]:
         if column == _LIST_LABEL and self.table.path.suffix.lower() == ".json":
             return [int(cell) if cell else None for cell in self._cells(column)]
@@ -162,7 +168,7 @@ class ScoreTable:
             except ValueError:
                 number = math.nan
             if not math.isfinite(number) or (is_probability and not 0 <= number <= 1):
-                wanted = "a probability from 0 to 1" if is_probability else "a number, and the column is not all calls"
+                wanted = "a probability from 0 to 1" if is_probability else "a number"
                 raise InputError(f"{self.table.path}, row {row}: {cell!r} in column {column!r} is not {wanted}.")
             # BI-RADS 0 asks for more images. It is no step below 1.
             numbers.append(None if not cell or (is_birads and number == 0) else number)
