@@ -26,6 +26,7 @@ BUNDLE = (
 CONFIGS = BUNDLE / "configs"
 NAMES = (
     "evaluate.json",
+    "finetune.json",
     "inference.json",
     "logging.conf",
     "metadata.json",
@@ -33,6 +34,11 @@ NAMES = (
     "paper.json",
     "train.json",
 )
+PRESETS = {
+    "default": ["train.json"],
+    "finetune": ["train.json", "finetune.json"],
+    "paper": ["train.json", "paper.json"],
+}
 RELEASED = Path(__file__).with_name("released_configs.json")
 
 

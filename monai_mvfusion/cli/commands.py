@@ -34,7 +34,7 @@ ARGUMENTS: dict[str, dict[str, Any]] = ARCHIVE_OPTIONS | {
     "b": {"metavar": "B", "help": "the same for the other side"},
     "--out": {"required": True, "help": "where to write"},
     "--out?": {"default": "mvfusion-demo", "help": "where to write: mvfusion-demo by default"},
-    "--preset": {"help": "default, or paper for the paper's recipe"},
+    "--preset": {"help": "default; finetune, which goes on to train the backbone; or paper, the paper's recipe"},
     "--overwrite": FLAG | {"help": "replace the trained model that is there"},
     "--start-from": {"metavar": "MODEL", "help": "fine-tune from a run or an exported zip"},
     "--trust": FLAG | {"help": "run the bundle's edited configs, which can run any code"},

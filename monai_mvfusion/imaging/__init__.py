@@ -1,6 +1,6 @@
 """One file -> header facts and pixels: codecs, grayscale, orientation, breast crop and the cache of prepared views."""
 
-from monai_mvfusion.imaging.cache import ImageFacts, ViewCache
+from monai_mvfusion.imaging.cache.views import ImageFacts, ViewCache
 from monai_mvfusion.imaging.header import MAX_FILE_BYTES, MAX_PIXELS, Header, Person
 from monai_mvfusion.imaging.layout import Layout, find_layout
 from monai_mvfusion.imaging.placement import Placement

@@ -23,6 +23,7 @@ PREPROCESSING_VERSION = 2
 Crop = bool | Literal["tight"]
 RECIPE_CROP: Crop = "tight"  # what new models are trained with
 DEFAULT_IMAGE_SIZE = (1024, 512)
+RECIPE_SIZE = (672, 336)  # train.json's, which the audit prepares while it has an image decoded
 WHITE = 65535
 
 

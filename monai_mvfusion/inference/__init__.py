@@ -1,1 +1,5 @@
 """A trained network made fast, and breasts scored with it."""
+
+from monai_mvfusion.inference.features import LoadFeaturesd
+
+__all__ = ["LoadFeaturesd"]

@@ -6,6 +6,7 @@ from torch.nn import functional
 
 from monai_mvfusion.networks.transformer import tissue_of
 
+AIR = -1e4
 VECTOR_WIDTH = 32
 _MAP_WIDTH = 32
 
@@ -38,12 +39,12 @@ class LesionFinder(nn.Module):
 
     def __init__(self, channels: int, *, dropout: float) -> None:
         super().__init__()
-        self.dropout = nn.Dropout(dropout)
+        self.air, self.dropout = AIR, nn.Dropout(dropout)
         self.reduce = nn.Linear(channels, _MAP_WIDTH)
         self.context = nn.ModuleList(nn.Conv2d(_MAP_WIDTH, _MAP_WIDTH, 3, padding=d, dilation=d) for d in (1, 2))
         self.score = nn.Conv2d(_MAP_WIDTH, 1, 1)
         inputs = 5 * channels + 2
-        self.norm = nn.BatchNorm1d(inputs, affine=False)
+        self.norm = nn.BatchNorm1d(inputs)
         self.project = nn.Linear(inputs, VECTOR_WIDTH, bias=False)
         nn.init.normal_(self.project.weight, std=0.01)
         # Thousands of inputs would be fitted to noise within a few steps at the rate that suits the scoring, so they
@@ -70,7 +71,6 @@ class LesionFinder(nn.Module):
         lesion = (scores.flatten(1).softmax(dim=1).unsqueeze(1) @ positions)[:, 0]
         odds = scores.flatten(1).logsumexp(dim=1, keepdim=True)
         described = torch.cat([summary.flatten(1), lesion, odds, agreement], dim=1)
-        described = described.reshape(-1, self.norm.num_features)  # tells the ONNX exporter its width
         return self.project(self.norm(described) * self.emphasis)[:, :, None, None], scores
 
     def _scores(self, positions: torch.Tensor, rows: int, mean: torch.Tensor, deviation: torch.Tensor) -> torch.Tensor:
@@ -88,7 +88,7 @@ class LesionFinder(nn.Module):
             hidden = hidden + functional.gelu(conv(hidden))
         # Before training, a view of any size has about even odds.
         area = tissue.float().sum(dim=(2, 3), keepdim=True).clamp(min=1)
-        return (self.score(hidden) - area.log()).masked_fill(~tissue, -1e4)[:, 0]
+        return (self.score(hidden) - area.log()).masked_fill(~tissue, self.air)[:, 0]
 
 
 def _support_of_other_view(scores: torch.Tensor) -> torch.Tensor:

@@ -132,7 +132,7 @@ class MultiViewFusionNet(nn.Module):
             image: `[B, 2, H, W]`, or the Coarse maps `[B, 2, C, h, w]` that were computed from it earlier.
             summary: `summarise` of those maps, `[B, 2, 4, C]`, if that too is at hand.
         """
-        features = image if image.dim() == 5 else self.encode_pairs(image)
+        features = image.float() if image.dim() == 5 else self.encode_pairs(image)
         views = features.permute(0, 1, 3, 4, 2).flatten(0, 1).permute(0, 3, 1, 2)
         if self.finder is None:
             return self._fuse_and_classify(self.view_pool(views)), None

@@ -11,8 +11,9 @@ from monai_mvfusion.runs.settings import Settings
 
 def is_best_so_far(row: dict[str, Any], kept: Settings | None) -> bool:
     """For a row of the history: the highest validation AUC wins and, among equals, the lowest validation loss."""
-    outcome = kept and kept.outcome
-    return not outcome or (row["val_auc"], -row["val_loss"]) > (outcome.validation_auc, -outcome.validation_loss)
+    if not (kept and (outcome := kept.outcome)) or kept.recipe.keep == "last":
+        return True
+    return (row["val_auc"], -row["val_loss"]) > (outcome.validation_auc, -outcome.validation_loss)
 
 
 def with_epoch(settings: Settings, row: dict[str, Any], fit: Fit) -> Settings:

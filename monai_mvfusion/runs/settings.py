@@ -74,7 +74,16 @@ class Recipe(Part):
     average_weights: bool
     sensitivity: Annotated[Number, Field(gt=0, le=1)] | None
     specificity: Annotated[Number, Field(gt=0, le=1)] | None = None
+    frozen_epochs: Annotated[int, Field(strict=True, ge=0)] = 0
+    backbone_rate: Annotated[Number, Field(gt=0)] | None = None  # None is `learning_rate`
+    keep: Annotated[str, one_of("best", "last")] = "best"
+    starter: bool = False
     first_weights: Word = "imagenet"  # or "random", or the hash of a file
+
+    @property
+    def frozen(self) -> bool:
+        """Whether the Coarse part keeps its first weights through all epochs."""
+        return self.frozen_epochs >= self.epochs
 
     @property
     def single_views(self) -> bool:

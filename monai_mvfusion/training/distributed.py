@@ -59,14 +59,20 @@ def from_leader(work: Callable[[], T]) -> T:
     return outcome[0]
 
 
-def parallelise(network: torch.nn.Module, device: torch.device) -> torch.nn.Module:
-    """Wrap for DDP, with batch norm synchronised where PyTorch can do that, on CUDA."""
+def parallelise(network: torch.nn.Module, device: torch.device, *, thaws: bool = False) -> torch.nn.Module:
+    """Wrap for DDP, with batch norm synchronised where PyTorch can do that, on CUDA.
+
+    Args:
+        thaws: some parameters take no part in the first epochs, and do later.
+    """
     if not dist.is_initialized():
         raise InputError("multi_gpu_train.json needs torchrun. Leave it out to train in one process.")
     if device.type == "cuda":
         network = torch.nn.SyncBatchNorm.convert_sync_batchnorm(network)
-    return torch.nn.parallel.DistributedDataParallel(network, device_ids=[device] if device.type == "cuda" else None)
+    devices = [device] if device.type == "cuda" else None
+    return torch.nn.parallel.DistributedDataParallel(network, device_ids=devices, find_unused_parameters=thaws)
 
 
-def unwrap(network: torch.nn.Module) -> torch.nn.Module:
-    return network.module if isinstance(network, torch.nn.parallel.DistributedDataParallel) else network
+def unwrap(network: torch.nn.Module) -> Any:
+    """The network inside DDP and `Trainee`."""
+    return unwrap(network.get_submodule("module")) if hasattr(network, "module") else network

@@ -64,14 +64,18 @@ class ScoringLoader:
         return index, item, None
 
     def _collate(self, key: str, values: list[Any], errors: Sequence[ImageError | None]) -> Any:
-        model = next((value for value in values if torch.is_tensor(value)), None)
+        tensors = [value for value, error in zip(values, errors, strict=True) if torch.is_tensor(value) and not error]
+        model = next(filter(torch.is_tensor, [*tensors, *values]), None)
         if model is None:
             return torch.tensor(values) if key == "label" and None not in values else values
         values = [torch.zeros_like(model) if error else value for value, error in zip(values, errors, strict=True)]
         if not all(torch.is_tensor(value) and value.shape == model.shape for value in values):
             raise InputError(f"{key!r} must be a tensor of one shape for every breast. If it varies, make it a list.")
-        stacked = torch.empty(len(values), *model.shape, dtype=model.dtype, pin_memory=self.hardware.is_cuda)
-        return torch.stack([value.as_subclass(torch.Tensor) for value in values], out=stacked)
+        shape, layout = (len(values), *model.shape), (0, *(axis + 1 for axis in model.dim_order()))
+        stacked = torch.empty_permuted(shape, layout, dtype=model.dtype, pin_memory=self.hardware.is_cuda)
+        for row, value in zip(stacked, values, strict=True):
+            row.copy_(value.as_subclass(torch.Tensor))
+        return stacked
 
 
 class TrainingLoader(ScoringLoader):

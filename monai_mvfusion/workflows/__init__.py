@@ -17,7 +17,7 @@ from monai_mvfusion.workflows.commands.quantize import quantize
 from monai_mvfusion.workflows.commands.train import train
 from monai_mvfusion.workflows.commands.verify import verify
 from monai_mvfusion.workflows.evidence import evaluate_to_folder, labelled_breasts
-from monai_mvfusion.workflows.job import TrainingJob
+from monai_mvfusion.workflows.job import TrainingJob, can_freeze
 from monai_mvfusion.workflows.prediction import predict_to_folder, read_breasts
 from monai_mvfusion.workflows.predictor import Predictor
 from monai_mvfusion.workflows.runtime import FastNetwork
@@ -32,6 +32,7 @@ __all__ = [
     "ablate",
     "bundle_settings",
     "calibrate",
+    "can_freeze",
     "compare",
     "crossval",
     "evaluate",

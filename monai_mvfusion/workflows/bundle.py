@@ -7,13 +7,11 @@ from typing import Any
 
 from monai.bundle import ConfigParser
 
-from monai_mvfusion.configs import CONFIGS
+from monai_mvfusion.configs import CONFIGS, PRESETS
 from monai_mvfusion.errors import InputError, check_choice
 from monai_mvfusion.runs.settings import Settings
 from monai_mvfusion.validation import checked
 from monai_mvfusion.workflows import overrides
-
-PRESETS = {"default": ["train.json"], "paper": ["train.json", "paper.json"]}
 
 running: ContextVar[ConfigParser | None] = ContextVar("running", default=None)
 

@@ -13,6 +13,7 @@ from monai_mvfusion.configs import copy_bundle
 from monai_mvfusion.evaluation.decisions import fit_decisions
 from monai_mvfusion.files import write_json
 from monai_mvfusion.inference import precision
+from monai_mvfusion.networks.pretrained import read_weights
 from monai_mvfusion.runs.folder import RunFolder
 from monai_mvfusion.runs.model import Model, cautions, save_model, save_tensors
 from monai_mvfusion.runs.selection import is_best_so_far, mark_finished, with_epoch
@@ -21,6 +22,8 @@ from monai_mvfusion.training import Hardware, ValidationScores, distributed
 from monai_mvfusion.workflows.job import TrainingJob
 
 logger = logging.getLogger(__name__)
+
+_NETWORKS = ("network", "average")
 
 
 def run_training(trainer: SupervisedTrainer, handlers: list[Any], summary_writer: SummaryWriter | None) -> Any:
@@ -87,8 +90,10 @@ class Checkpoints:
         }
 
     def _restore(self, checkpoint: dict[str, Any]) -> None:
+        # What never changes is kept only in model.pt.
+        frozen = read_weights(self.job.folder.weights) if self.job.settings.recipe.frozen else {}
         for name, part in self._parts().items():
-            part.load_state_dict(checkpoint[name])
+            part.load_state_dict(frozen | checkpoint[name] if name in _NETWORKS else checkpoint[name])
         self.history = checkpoint["history"]
         state = self.trainer.state
         state.epoch, state.iteration = len(self.history), len(self.history) * state.epoch_length
@@ -111,8 +116,11 @@ class Checkpoints:
         self.history.append(row)
         write_json(folder.history, self.history)
         state = {name: part.state_dict() for name, part in self._parts().items()}
+        if self.job.settings.recipe.frozen:
+            for name in _NETWORKS:
+                state[name] = {key: value for key, value in state[name].items() if not key.startswith("coarse.")}
         extras = {"history": self.history, "scaler": scaler and scaler.state_dict()}
-        save_tensors(folder.latest, {"format": 1} | state | extras)
+        save_tensors(folder.latest, {"format": 2} | state | extras)
         logger.info(
             f"Epoch {epoch}/{self.trainer.state.max_epochs}: loss {row['train_loss']:.4f}, "
             f"validation AUC {row['val_auc']:.3f}, macro F1 {row['val_macro_f1']:.3f}"

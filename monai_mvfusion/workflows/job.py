@@ -36,6 +36,15 @@ class Parent:
     seen: Seen
 
 
+def can_freeze(pretrained: bool | StrPath, start_from: StrPath | None, trust: bool) -> bool:
+    """For train.json. Random weights are not worth freezing, and a model that was trained whole is tuned whole."""
+    if not start_from:
+        return bool(checked(bool | Path, pretrained, name="pretrained"))
+    source = checked(Path, start_from, name="start_from")
+    with open_model(source, trust=checked(bool, trust, name="trust")) as parent:
+        return parent.settings.recipe.frozen
+
+
 class TrainingJob:
     """The `job` of train.json. Until `open` it changes no model and describes the one that the bundle holds, if any.
 

@@ -11,8 +11,8 @@ from typing import Any
 
 from monai.bundle import ConfigComponent, ConfigParser
 
-from monai_mvfusion.configs import as_released, options_of
-from monai_mvfusion.errors import InputError, check_option, flag, suggest
+from monai_mvfusion.configs import PRESETS, as_released, options_of
+from monai_mvfusion.errors import InputError, check_choice, check_option, flag, suggest
 from monai_mvfusion.files import read_json
 from monai_mvfusion.training import distributed
 
@@ -55,13 +55,13 @@ def check_config(config: Config, name: str, folder: Path) -> None:
 
 def wiring_edits(config: Config, folder: Path) -> str | None:
     """A hash of how a training's wiring differs from its release's, or None if it does not."""
-    names = ["train.json", "paper.json"] if config["preset"] == "paper" else ["train.json"]
+    check_choice("--preset", config["preset"], PRESETS)
+    names = PRESETS[config["preset"]]
     plain = ConfigParser.load_config_files([str(as_released(folder, name)) for name in names])
-    if (
-        config["preset"] != "default"
-        and config["optimizer"] == read_json(as_released(folder, "train.json"))["optimizer"]
-    ):
-        raise InputError("""--preset only names a recipe. Use --config_file '["train.json","paper.json"]'.""")
+    default = read_json(as_released(folder, "train.json"))
+    if names[1:] and all(config.get(key) == default.get(key) for key in ("optimizer", "frozen_epochs")):
+        files = json.dumps(names, separators=(",", ":"))
+        raise InputError(f"--preset only names a recipe. Use --config_file '{files}'.")
     if distributed.world_size() > 1:
         if config["network"] == plain["network"]:
             raise InputError("Under torchrun, add multi_gpu_train.json to --config_file, after train.json.")

@@ -10,7 +10,7 @@ from monai_mvfusion.cohort.index import build_datalist, find_breasts
 from monai_mvfusion.cohort.phantoms import draw_view
 from monai_mvfusion.cohort.unchanged import CHANGED, changed_files
 from monai_mvfusion.errors import InputError
-from monai_mvfusion.imaging import cache
+from monai_mvfusion.imaging.cache import views as cache
 from tests.cohort.archive import dicom, study
 from tests.support import read_rows
 

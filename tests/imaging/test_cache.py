@@ -9,7 +9,7 @@ import pytest
 
 from monai_mvfusion.errors import ImageError
 from monai_mvfusion.imaging import DEFAULT_IMAGE_SIZE, RECIPE_CROP, ViewCache, prepare, prepare_view, read_mammogram
-from monai_mvfusion.imaging import cache as cache_module
+from monai_mvfusion.imaging.cache import views as cache_module
 from monai_mvfusion.parallel import thread_map
 from tests.imaging.samples import breast, write_dicom
 

@@ -53,4 +53,4 @@ def as_arrays(state: dict[str, torch.Tensor], *, prefix: str = "") -> Arrays:
 
 
 def with_arrays(state: dict[str, torch.Tensor], arrays: Arrays) -> dict[str, torch.Tensor]:
-    return {name: torch.tensor(arrays[name]) if value.is_floating_point() else value for name, value in state.items()}
+    return {name: torch.tensor(arrays[name]) if name in arrays else value for name, value in state.items()}

@@ -18,6 +18,7 @@ from monai_mvfusion.integrations.flare.protocol import Arrays, Message, Plan, as
 from monai_mvfusion.runs.folder import mark_private
 from monai_mvfusion.runs.model import save_model
 from monai_mvfusion.runs.settings import Settings
+from monai_mvfusion.training.distributed import unwrap
 from monai_mvfusion.training.metrics import margins_of
 from monai_mvfusion.validation import Part, checked
 from monai_mvfusion.workflows import bundle
@@ -99,7 +100,7 @@ class Site:
             raise InputError("The job was aborted.")
 
     def _train(self, weights: Arrays, *, round_number: int) -> Message:
-        network, average = self.trainer.network, self.evaluator.network
+        network, average = unwrap(self.trainer.network), self.evaluator.network
         network.load_state_dict(with_arrays(network.state_dict(), weights))
         if round_number == 1:
             average.load_state_dict(network.state_dict())
@@ -107,9 +108,10 @@ class Site:
         with self.hardware.full_float32():
             self.trainer.run()
         logger.info(f"Round {round_number}/{self.plan.rounds}: loss {self.trainer.state.metrics['train_loss']:.4f}")
-        return Message(
-            as_arrays(network.state_dict(), prefix="network.") | as_arrays(average.state_dict(), prefix="average.")
-        )
+        sent = as_arrays(network.state_dict(), prefix="network.") | as_arrays(average.state_dict(), prefix="average.")
+        if self.trainer.state.epoch <= self.plan.settings.recipe.frozen_epochs:  # everyone has that part already
+            sent = {name: value for name, value in sent.items() if name.split(".")[1] != "coarse"}
+        return Message(sent)
 
     def _validate(self, weights: Arrays) -> Message:
         average = self.evaluator.network

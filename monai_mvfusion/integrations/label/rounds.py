@@ -19,7 +19,7 @@ from monai_mvfusion.workflows import Settings, open_model, train
 LEAST_OF_EACH_CLASS = 5
 VALIDATION_SHARE = 0.2
 # All that a request may set. Label's clients say `max_epochs`.
-DEFAULT_OPTIONS: dict[str, Any] = {"max_epochs": 10, "batch_size": 8, "learning_rate": 1e-4, "seed": 0}
+DEFAULT_OPTIONS: dict[str, Any] = {"max_epochs": 10, "batch_size": 8, "learning_rate": "auto", "seed": 0}
 _KEPT_FROM_PARENT = {"view_dropout", "sensitivity", "specificity"}
 
 
@@ -52,6 +52,8 @@ def train_round(workspace: Workspace, options: Mapping[str, Any]) -> dict[str, A
 
     ids = recipe.model_dump(include=_KEPT_FROM_PARENT) | DEFAULT_OPTIONS | dict(options)
     ids["epochs"] = ids.pop("max_epochs")
+    if ids["learning_rate"] == "auto":
+        ids["learning_rate"] = 1e-3 if recipe.frozen else 1e-4
     train(datalist, workspace.next_round(), start_from=parent, trust=workspace.trust, overwrite=True, **ids)
     return round_stats(workspace)
 

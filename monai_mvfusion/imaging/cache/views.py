@@ -2,28 +2,24 @@
 
 import hashlib
 import json
-import logging
 import os
-import re
 import time
-import zlib
 from collections.abc import Sequence
-from contextlib import suppress
 from dataclasses import asdict, dataclass, fields
 from pathlib import Path
 
 import numpy as np
-import platformdirs
 
 from monai_mvfusion.errors import ImageError
-from monai_mvfusion.files import StrPath, atomic_path
+from monai_mvfusion.files import StrPath
 from monai_mvfusion.imaging import prepare
+from monai_mvfusion.imaging.cache.entries import Entries
 from monai_mvfusion.imaging.fingerprints import file_checksum, signature
 from monai_mvfusion.imaging.header import Side
 from monai_mvfusion.imaging.placement import Placement
 from monai_mvfusion.imaging.prepare import (
-    DEFAULT_IMAGE_SIZE,
     RECIPE_CROP,
+    RECIPE_SIZE,
     Crop,
     PreparedView,
     check_crop,
@@ -33,10 +29,6 @@ from monai_mvfusion.imaging.prepare import (
 )
 from monai_mvfusion.imaging.read import read_mammogram
 
-logger = logging.getLogger(__name__)
-
-_ENTRY_NAME = re.compile(r"(?:[0-9a-f]{40}|\.partial-[0-9a-f]+)\.entry")
-_CHECKSUM_BYTES = 4
 _CLOCK_TICK_SECONDS = 0.02
 
 
@@ -82,16 +74,14 @@ class ViewCache:
     """
 
     def __init__(self, folder: StrPath | None = None) -> None:
-        chosen = folder or os.environ.get("MVFUSION_CACHE") or platformdirs.user_cache_dir("monai-mvfusion")
-        self.folder = Path(chosen).expanduser().absolute()
-        self._entries = self.folder / "prepared-views"
-        self._writable = True
+        self._entries = Entries("prepared-views", folder)
+        self.folder = self._entries.root
 
     def view(self, path: StrPath, image_size: Sequence[int], *, crop: Crop = True, store: bool = True) -> PreparedView:
         """`prepare_view(path, image_size, crop=crop)`. With `store=False` a miss adds no entry."""
         size, source = check_image_size(image_size), _Source.of(path)
         entry = self._view_entry(source, size, crop)
-        if (content := _read(entry)) is not None:
+        if (content := self._entries.read(entry)) is not None:
             return _unpack_view(content, size)
         if store:
             source.settle()
@@ -111,9 +101,9 @@ class ViewCache:
         source.settle()
         image = read_mammogram(path)
         fingerprints = signature(image), file_checksum(path, whole=True)
-        if keep_view and image.stored.size >= DEFAULT_IMAGE_SIZE[0] * DEFAULT_IMAGE_SIZE[1]:
-            view = prepare_view(image, DEFAULT_IMAGE_SIZE, crop=RECIPE_CROP)
-            self._write(self._view_entry(source, DEFAULT_IMAGE_SIZE, RECIPE_CROP), source, _pack_view(view))
+        if keep_view and image.stored.size >= RECIPE_SIZE[0] * RECIPE_SIZE[1]:
+            view = prepare_view(image, RECIPE_SIZE, crop=RECIPE_CROP)
+            self._write(self._view_entry(source, RECIPE_SIZE, RECIPE_CROP), source, _pack_view(view))
             facts = ImageFacts(image.digest, view.chest_wall, view.doubts, *fingerprints)
         else:
             layout = layout_of(image)
@@ -123,49 +113,27 @@ class ViewCache:
 
     def known_facts(self, path: StrPath) -> ImageFacts | None:
         """`facts`, if the cache has them for the file as it is now."""
-        if (content := _read(self._facts_entry(_Source.of(path)))) is None:
+        if (content := self._entries.read(self._facts_entry(_Source.of(path)))) is None:
             return None
         stored = json.loads(bytes(content))
         return ImageFacts(**stored | {"doubts": tuple(stored["doubts"])})
 
     def clear(self) -> int:
-        """Delete the cache's entries, and nothing else in its folder. Returns the bytes freed."""
-        freed = 0
-        for shard in self._entries.glob("[0-9a-f][0-9a-f]/"):
-            for entry in shard.glob("*.entry"):
-                if _ENTRY_NAME.fullmatch(entry.name):
-                    with suppress(FileNotFoundError):  # another process got there first
-                        size = entry.stat().st_size
-                        entry.unlink()
-                        freed += size
-        return freed
+        """Delete the cache's entries, features too, and nothing else in its folder. Returns the bytes freed."""
+        return self._entries.clear() + Entries("features", self.folder).clear()
 
-    def _facts_entry(self, source: _Source) -> Path:
+    def _facts_entry(self, source: _Source) -> str:
         return self._entry(source, *(field.name for field in fields(ImageFacts)))
 
-    def _view_entry(self, source: _Source, size: tuple[int, int], crop: Crop) -> Path:
+    def _view_entry(self, source: _Source, size: tuple[int, int], crop: Crop) -> str:
         return self._entry(source, "view", size, check_crop(crop))
 
-    def _entry(self, source: _Source, *settings: object) -> Path:
-        key = hashlib.sha256(ascii((prepare.PREPROCESSING_VERSION, source, settings)).encode()).hexdigest()[:40]
-        return self._entries / key[:2] / f"{key}.entry"
+    def _entry(self, source: _Source, *settings: object) -> str:
+        return hashlib.sha256(ascii((prepare.PREPROCESSING_VERSION, source, settings)).encode()).hexdigest()[:40]
 
-    def _write(self, entry: Path, source: _Source, content: bytes) -> None:
-        if not self._writable or _Source.of(source.path) != source:  # it changed while it was being decoded
-            return
-        try:
-            with atomic_path(entry, durable=False) as scratch:
-                scratch.write_bytes(_checksum(entry, content) + content)
-        except FileNotFoundError:  # the cache was cleared meanwhile
-            pass
-        except OSError as error:
-            self._writable = False
-            logger.warning(
-                "Cannot write to the image cache in %s (%s). Carrying on without it, which is slower. "
-                "Free some space there, or set MVFUSION_CACHE to another folder.",
-                self.folder,
-                error.strerror,
-            )
+    def _write(self, entry: str, source: _Source, content: bytes) -> None:
+        if _Source.of(source.path) == source:  # or else it changed while it was being decoded
+            self._entries.write(entry, content)
 
 
 def _pack_view(view: PreparedView) -> bytes:
@@ -177,18 +145,3 @@ def _unpack_view(content: memoryview, size: tuple[int, int]) -> PreparedView:
     levels = np.frombuffer(content, "<u2", count=size[0] * size[1]).reshape(size).astype(np.uint16)
     numbers, chest_wall, doubts = json.loads(bytes(content[levels.nbytes :]))
     return PreparedView(levels, Placement.from_numbers(numbers), chest_wall, tuple(doubts))
-
-
-def _checksum(entry: Path, content: bytes | memoryview) -> bytes:
-    # The name is included, so that a whole entry under another's name counts as damaged.
-    return zlib.crc32(content, zlib.crc32(entry.name.encode())).to_bytes(_CHECKSUM_BYTES, "little")
-
-
-def _read(entry: Path) -> memoryview | None:
-    """The content of an entry, or None if it is missing or damaged."""
-    try:
-        data = memoryview(entry.read_bytes())
-    except OSError:
-        return None
-    content = data[_CHECKSUM_BYTES:]
-    return content if data[:_CHECKSUM_BYTES] == _checksum(entry, content) else None

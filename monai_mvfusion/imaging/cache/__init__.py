@@ -1,0 +1,1 @@
+"""The disk cache: prepared views, audit facts and backbone features."""
