@@ -1,23 +1,12 @@
-"""The classifier's input for each breast, taken from the pass that scores it."""
+"""The classifier's input for each breast, on its way to embeddings.npy."""
 
 from base64 import b64decode, b64encode
 from collections.abc import Sequence
-from typing import TypeVar
 
 import numpy as np
 import torch
-from torch import nn
 
 from monai_mvfusion.files import StrPath, atomic_path
-
-Network = TypeVar("Network", bound=nn.Module)
-
-
-def with_embeddings(network: Network) -> Network:
-    """Make `network` give each breast's embedding after its logits. As one tensor, they stay together on any thread."""
-    classifier = network.get_submodule("classifier")
-    classifier.register_forward_hook(lambda _, inputs, logits: torch.cat([logits, inputs[0].to(logits.dtype)], dim=1))
-    return network
 
 
 def as_text(embedding: torch.Tensor) -> str:

@@ -8,6 +8,7 @@ import torch
 
 from monai_mvfusion.errors import InputError
 from monai_mvfusion.extras import install_command
+from monai_mvfusion.inference.outputs import Outputs
 from monai_mvfusion.inference.streams import MOST_STREAMS
 
 
@@ -39,5 +40,6 @@ class Int8Network:
             raise InputError("This model has no int8 form of its present weights. Make one with: mvfusion quantize RUN")
         return network
 
-    def __call__(self, image: torch.Tensor) -> torch.Tensor:
-        return torch.from_numpy(self.session.run(None, {"image": image.cpu().numpy()})[0])
+    def __call__(self, image: torch.Tensor) -> Outputs:
+        arrays = self.session.run(None, {"image": image.cpu().numpy()})
+        return dict(zip(("logits", "maps"), map(torch.from_numpy, arrays), strict=False))  # only a finder gives maps

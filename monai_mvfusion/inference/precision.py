@@ -1,10 +1,11 @@
 """bf16 at float32's answers: measure how far it moves a model's margins, and score again where that could matter."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 import torch
 
+from monai_mvfusion.inference.outputs import Outputs, Runner
 from monai_mvfusion.networks import MultiViewFusionNet
 from monai_mvfusion.networks.folded import fold
 
@@ -12,8 +13,6 @@ TOLERANCE = 0.01
 SAMPLE = 32
 # The worst of many thousand breasts is about twice the worst of the sample.
 HEADROOM = 2
-
-Runner = Callable[[torch.Tensor], torch.Tensor]
 
 
 @dataclass(frozen=True)
@@ -25,12 +24,13 @@ class Guarded:
     margin_error: float
     thresholds: Sequence[float]
 
-    def __call__(self, image: torch.Tensor) -> torch.Tensor:
-        logits = self.fast(image)  # embeddings may follow them
-        doubtful = is_doubtful(logits[:, : len(self.thresholds) + 1], self.margin_error, self.thresholds)
+    def __call__(self, image: torch.Tensor) -> Outputs:
+        outputs = self.fast(image)
+        doubtful = is_doubtful(outputs["logits"], self.margin_error, self.thresholds)
         if doubtful.any():
-            logits[doubtful] = self.exact(image[doubtful])
-        return logits
+            for name, values in self.exact(image[doubtful]).items():
+                outputs[name][doubtful] = values
+        return outputs
 
 
 def is_doubtful(logits: torch.Tensor, margin_error: float, thresholds: Sequence[float]) -> torch.Tensor:

@@ -21,7 +21,11 @@ logger = logging.getLogger(__name__)
 
 Score = dict[str, Any]
 _CHECK = "check: "
-OnScore = Callable[[int, Score, Item], None]
+OnScore = Callable[[int, Score, Item], Score | None]
+
+
+def _nothing(index: int, score: Score, loaded: Item) -> None:
+    return None
 
 
 def score_items(
@@ -29,13 +33,14 @@ def score_items(
     settings: Settings,
     items: Sequence[Item],
     *,
-    on_score: OnScore = lambda index, score, loaded: None,
+    on_score: OnScore = _nothing,
 ) -> list[Score]:
     """A `status` and what `Task.score` gives, for each item. Under torchrun each process scores a share.
 
     `on_score` is called with each place in `items` that this process has scored, as the work goes on, with its score
-    and what the transform made of it. Where a chosen image is unusable and one of the item's `spares` takes its place,
-    the score also has the new `CC` and `MLO`.
+    and what the transform made of it, which has the finder's `maps` too. What it returns is added to the score.
+    Where a chosen image is unusable and one of the item's `spares` takes its place, the score also has the new `CC`
+    and `MLO`.
     """
     reasons = [why_unscorable(item, single_views=settings.recipe.single_views) for item in items]
     scores = {index: _score(settings, None, f"not scored: {why}") for index, why in enumerate(reasons) if why}
@@ -43,6 +48,7 @@ def score_items(
 
     def record() -> None:
         batch, outputs = evaluator.state.batch, evaluator.state.output["pred"].tolist()
+        beside = getattr(evaluator.network, "last_outputs", {})  # a network of the user's has none
         doubts = batch.get("doubts", [""] * len(outputs))  # a transform of the user's may give none
         for position, error, probabilities, doubt in zip(batch["index"], batch["errors"], outputs, doubts, strict=True):
             index = places[position]
@@ -53,9 +59,10 @@ def score_items(
             else:
                 scores[index] = _score(settings, probabilities, _status(views, doubt))
             row = batch["index"].index(position)
-            if not error and (vectors := getattr(evaluator.network, "last_embeddings", None)) is not None:
-                scores[index]["embedding"] = embeddings.as_text(vectors[row])
-            on_score(index, scores[index], {key: values[row] for key, values in batch.items()})
+            loaded = {key: values[row] for key, values in (batch | beside).items()}
+            if not error and "embedding" in beside:
+                scores[index]["embedding"] = embeddings.as_text(loaded["embedding"])
+            scores[index] |= on_score(index, scores[index], loaded) or {}
 
     loader: Any = evaluator.data_loader
     loader.dataset.data = [items[index] for index in places]
@@ -85,10 +92,13 @@ def _score_spares(
     return {index: changes[index] | score for index, score in zip(places, scores, strict=True)}
 
 
-def score_each_view(evaluator: SupervisedEvaluator, settings: Settings, items: list[Item]) -> list[Item]:
+def score_each_view(
+    evaluator: SupervisedEvaluator, settings: Settings, items: list[Item], *, on_score: OnScore = _nothing
+) -> list[Item]:
     """Scored breasts. If the model can, those with two views are also scored from each view alone."""
     require_files(items)
-    rows = [item | score for item, score in zip(items, score_items(evaluator, settings, items), strict=True)]
+    scores = score_items(evaluator, settings, items, on_score=on_score)
+    rows = [item | score for item, score in zip(items, scores, strict=True)]
     log_doubts(rows)
     scored = [row for row in rows if row["probability"] is not None]
     pairs = [row for row in scored if all(map(row.get, VIEWS)) and settings.recipe.single_views]

@@ -37,7 +37,7 @@ def as_int8(
             _quantise_convolutions(network, image_size, breasts, path)
         else:
             logger.info("int8 would spoil this backbone's answers and save no time. ONNX Runtime runs it in float32.")
-            path.write_bytes(as_onnx(network, image_size))
+            path.write_bytes(as_onnx(network, image_size, maps=network.finder is not None))
         model = onnx.load(path)
     onnx.helper.set_model_props(model, {"weights": weights_digest})
     return model.SerializeToString()
@@ -156,11 +156,11 @@ def _input_ranges(
     return ranges
 
 
-def _exported(network: nn.Module, image_size: tuple[int, int]) -> Any:
+def _exported(network: MultiViewFusionNet, image_size: tuple[int, int]) -> Any:
     import onnx
     from onnxruntime.quantization import quant_utils
 
-    model = onnx.load_from_string(as_onnx(network, image_size))
+    model = onnx.load_from_string(as_onnx(network, image_size, maps=network.finder is not None))
     # The exporter has already folded this graph. Unmarked, it would draw advice on the root logger.
     quant_utils.add_pre_process_metadata(model)
     return model

@@ -9,9 +9,9 @@ from torch import nn
 from monai_mvfusion.errors import InputError
 from monai_mvfusion.evaluation.heatmaps import ViewHeatmaps
 from monai_mvfusion.files import StrPath, sha256
-from monai_mvfusion.inference.embeddings import with_embeddings
 from monai_mvfusion.inference.int8 import Int8Network
-from monai_mvfusion.inference.precision import Guarded, Runner
+from monai_mvfusion.inference.outputs import Outputs, Runner, examining
+from monai_mvfusion.inference.precision import Guarded
 from monai_mvfusion.inference.streams import Streams
 from monai_mvfusion.networks import MultiViewFusionNet
 from monai_mvfusion.networks.folded import fold
@@ -25,7 +25,8 @@ class FastNetwork(nn.Module):
     """`network` with the bundle's weights, folded for inference, in the fastest precision that keeps its answers.
 
     The weights are read at the first call, so that a bundle can be inspected before it is trained.
-    With `embeddings`, each call leaves the classifier's input for its breasts in `last_embeddings`.
+    A call returns the logits, and leaves in `last_outputs` the finder's maps and, with `embeddings`, the classifier's
+    input.
     """
 
     def __init__(
@@ -44,9 +45,9 @@ class FastNetwork(nn.Module):
         self._cores = min(hardware.cores, torch.get_num_threads())
         self.precision = "int8" if checked(bool, int8, name="int8") else f"{hardware.dtype} {hardware.is_automatic}"
         self.keeps_embeddings: bool = checked(bool, embeddings, name="embeddings")
-        self.last_embeddings: torch.Tensor | None = None
+        self.last_outputs: Outputs = {}
         if self.keeps_embeddings and self.precision == "int8":
-            raise InputError("--embeddings cannot be used with --int8: the quantised model gives only its logits.")
+            raise InputError("--embeddings cannot be used with --int8: the quantised model does not give them.")
 
     @cached_property
     def plain(self) -> MultiViewFusionNet:
@@ -88,8 +89,7 @@ class FastNetwork(nn.Module):
         return Guarded(self._folded(torch.bfloat16), exact, error, settings.thresholds)
 
     def _folded(self, dtype: torch.dtype) -> Runner:
-        folded = fold(self.plain, dtype)
-        return with_embeddings(folded) if self.keeps_embeddings else folded
+        return examining(fold(self.plain, dtype), embeddings=self.keeps_embeddings)
 
     def load(self) -> None:
         """Read the weights now."""
@@ -97,9 +97,5 @@ class FastNetwork(nn.Module):
 
     def forward(self, image: torch.Tensor) -> torch.Tensor:
         with self.hardware.full_float32():
-            output = self.runner(image)
-        if not self.keeps_embeddings:
-            return output
-        classes = self.plain.classifier.out_features
-        self.last_embeddings = output[:, classes:]
-        return output[:, :classes]
+            self.last_outputs = self.runner(image)
+        return self.last_outputs["logits"]

@@ -14,6 +14,11 @@ from tests.networks.families import breasts, tiny_network
 SIZE = (70, 50)
 
 
+def logits_of(model):
+    run = Int8Network(model, cores=1)
+    return lambda image: run(image)["logits"]
+
+
 def operators(graph):
     return [node.op_type for node in quantization._nodes(graph)]
 
@@ -37,7 +42,7 @@ def test_both_formats_give_the_networks_answer_at_any_batch_size(backbone, fusio
     image = breasts(3, SIZE)
     image[1, 0] = 0
     exported = as_onnx(network, SIZE)
-    for run in (torch.jit.load(BytesIO(as_torchscript(network, {}))), Int8Network(exported, cores=1)):
+    for run in (torch.jit.load(BytesIO(as_torchscript(network, {}))), logits_of(exported)):
         for size in (3, 1):
             torch.testing.assert_close(run(image[:size]), network(image[:size]), rtol=1e-4, atol=1e-6)
     loops = [node for node in onnx.load_from_string(exported).graph.node if node.op_type == "Loop"]
@@ -54,7 +59,7 @@ def test_int8_takes_the_wide_linear_layers_and_keeps_the_answer(backbone, skip_a
     network, image = tiny_network(backbone, "post", skip_air=skip_air, blocks=2), breasts(3, SIZE)
     model = quantization.as_int8(network, SIZE, breasts(2, SIZE), weights_digest="digest")
     assert operators(onnx.load_from_string(model).graph).count("MatMulInteger") == products
-    run, expected = Int8Network(model, cores=1), network(image)
+    run, expected = logits_of(model), network(image)
     assert (run(image) - expected).abs().max() < 0.05 * expected.abs().max()
     torch.testing.assert_close(run(image[:1]), run(image)[:1])
     assert not caplog.records
@@ -71,7 +76,16 @@ def test_int8_leaves_what_follows_a_resnet_in_float32(fusion_point, fusion_is_in
     assert not [node for node in graph.node if node.name.startswith("/classifier/") and restored & set(node.input)]
 
 
+@pytest.mark.parametrize("backbone", ["test_vit2", "resnet18"])
+def test_int8_gives_the_finders_maps(backbone, monkeypatch):
+    monkeypatch.setattr(quantization, "NARROWEST", 32)
+    network, image = tiny_network(backbone, "post", pooling="finder", skip_air=True, blocks=2), breasts(3, SIZE)
+    model = quantization.as_int8(network, SIZE, image, weights_digest="")
+    assert {"MatMulInteger", "QuantizeLinear"} & set(operators(onnx.load_from_string(model).graph))
+    torch.testing.assert_close(Int8Network(model, cores=1)(image)["maps"], network.examine(image)[1], rtol=0, atol=0.1)
+
+
 def test_int8_steps_aside_for_efficientnet():
     network, image = tiny_network("test_efficientnet"), breasts(2, SIZE)
-    run = Int8Network(quantization.as_int8(network, SIZE, image, weights_digest=""), cores=1)
+    run = logits_of(quantization.as_int8(network, SIZE, image, weights_digest=""))
     torch.testing.assert_close(run(image), network(image), rtol=1e-4, atol=1e-6)

@@ -129,7 +129,7 @@ def test_int8_is_asked_for_checked_and_tied_to_its_weights(run_copy, phantoms, t
         scores(int8=True)
     monkeypatch.setattr("monai_mvfusion.workflows.commands.quantize.CALIBRATION_BREASTS", 8)
     with monkeypatch.context() as patch:
-        patch.setattr(Int8Network, "__call__", lambda network, image: torch.zeros(len(image), 2))
+        patch.setattr(Int8Network, "__call__", lambda network, image: {"logits": torch.zeros(len(image), 2)})
         with pytest.raises(InputError, match=r"refused: validation AUC is 0\.5000"):
             quantize(run_copy)
     assert not list(run_copy.glob("models/*.onnx"))
