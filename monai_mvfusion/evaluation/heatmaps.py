@@ -1,5 +1,7 @@
 """Where in each view the network finds evidence that the breast is suspicious."""
 
+from contextlib import ExitStack
+
 import cv2
 import numpy as np
 import torch
@@ -8,7 +10,7 @@ from monai.utils import convert_to_tensor
 from torch.nn import functional
 
 from monai_mvfusion.cohort.datalist import VIEWS
-from monai_mvfusion.networks import MultiViewFusionNet
+from monai_mvfusion.networks.ensemble import AnyNetwork, members_of
 from monai_mvfusion.networks.transformer import Patches
 
 # A ResNet's deeper stages blur a lesion's place, and shallower ones answer to every edge.
@@ -27,16 +29,20 @@ class ViewHeatmaps:
     Pre and early fusion mix the views before they have such features, so each view is shown to the network alone.
     """
 
-    def __init__(self, network: MultiViewFusionNet) -> None:
+    def __init__(self, network: AnyNetwork) -> None:
         from timm.models.resnet import BasicBlock, Bottleneck
 
         self._network = network
         self._is_resnet = any(isinstance(part, BasicBlock | Bottleneck) for part in network.modules())
         self._padding = next((part for part in network.modules() if isinstance(part, Patches)), torch.nn.Identity())
-        layers = [place for name, place in network.stages.items() if name != "stem"]
+        members = members_of(network)
+        stages = next(iter(members.values())).stages
+        layers = [place for name, place in stages.items() if name != "stem"]
         self._layer = ([place for place in layers if place.startswith("coarse.")] or layers)[-1]
         if self._is_resnet:
-            self._layer = network.stages.get(_RESNET_STAGE, self._layer)
+            self._layer = stages.get(_RESNET_STAGE, self._layer)
+        # Folds that each have this layer add their evidence up.
+        self._places = [prefix + self._layer for prefix, own in members.items() if self._layer in own.stages.values()]
 
     def __call__(self, image: torch.Tensor) -> dict[str, np.ndarray]:
         if image.dim() != 3 or len(image) != len(VIEWS):
@@ -59,15 +65,17 @@ class ViewHeatmaps:
         def start_gradients(_layer: object, _inputs: object, features: torch.Tensor) -> torch.Tensor:
             torch.set_grad_enabled(True)  # from here on, until `eval_mode` ends
             kept.append(features.detach().requires_grad_())
-            return kept[0].clone()  # the next layer may work in place
+            return kept[-1].clone()  # the next layer may work in place
 
         # Not MONAI's GradCAM, whose hooks can never be removed from a network.
-        with eval_mode(self._network), self._network.get_submodule(self._layer).register_forward_hook(start_gradients):
+        with eval_mode(self._network), ExitStack() as hooks:
+            for place in self._places:
+                hooks.enter_context(self._network.get_submodule(place).register_forward_hook(start_gradients))
             logits = self._network(views[None])[0]
             # The probability depends on the margin alone, and one logit also holds what both classes share.
-            (gradients,) = torch.autograd.grad(logits[-1] - logits[0], kept)
+            gradients = torch.cat(torch.autograd.grad(logits[-1] - logits[0], kept), dim=1)
         weights = gradients.relu() if self._is_resnet else gradients
-        maps = (kept[0].detach() * weights).sum(dim=1, keepdim=True)
+        maps = (torch.cat(kept, dim=1).detach() * weights).sum(dim=1, keepdim=True)
         covered = self._padding(views[None]).shape[2:]  # a ViT's last patches can reach past the image
         height, width = views.shape[1:]
         return functional.interpolate(maps, covered, mode="bilinear")[:, 0, :height, :width].cpu().numpy()

@@ -4,14 +4,14 @@ from collections.abc import Callable
 
 import torch
 
-from monai_mvfusion.networks import MultiViewFusionNet
+from monai_mvfusion.networks import AnyNetwork
 
 # "logits"; the "maps" of a network with a finder; and the "embedding" if it was asked for. Each has a row a breast.
 Outputs = dict[str, torch.Tensor]
 Runner = Callable[[torch.Tensor], Outputs]
 
 
-def examining(network: MultiViewFusionNet, *, embeddings: bool = False) -> Runner:
+def examining(network: AnyNetwork, *, embeddings: bool = False) -> Runner:
     """With `embeddings`, `network` is changed for good, so give a copy."""
     if embeddings:
         network.classifier.register_forward_hook(

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import torch
 
 from monai_mvfusion.inference.outputs import Outputs, Runner
-from monai_mvfusion.networks import MultiViewFusionNet
+from monai_mvfusion.networks import AnyNetwork
 from monai_mvfusion.networks.folded import fold
 
 TOLERANCE = 0.01
@@ -49,7 +49,7 @@ def is_doubtful(logits: torch.Tensor, margin_error: float, thresholds: Sequence[
 
 
 def measure_bf16_error(
-    network: MultiViewFusionNet, images: Iterable[torch.Tensor], thresholds: Sequence[float]
+    network: AnyNetwork, images: Iterable[torch.Tensor], thresholds: Sequence[float]
 ) -> float | None:
     """The largest change of a difference of logits. None if so many would be scored twice that float32 is faster."""
     runners = fold(network, torch.float32), fold(network, torch.bfloat16)

@@ -1,8 +1,18 @@
 """The two-view network: timm backbones cut into stages, the fusion block, pooling and pretrained weights."""
 
+from monai_mvfusion.networks.ensemble import AnyNetwork, FoldEnsemble
 from monai_mvfusion.networks.fusion import AGGREGATIONS, SKIPS, FusionBlock
 from monai_mvfusion.networks.multi_view import MultiViewFusionNet
 from monai_mvfusion.networks.pooling import POOLINGS
 from monai_mvfusion.networks.stages import FUSION_POINTS
 
-__all__ = ["AGGREGATIONS", "FUSION_POINTS", "POOLINGS", "SKIPS", "FusionBlock", "MultiViewFusionNet"]
+__all__ = [
+    "AGGREGATIONS",
+    "FUSION_POINTS",
+    "POOLINGS",
+    "SKIPS",
+    "AnyNetwork",
+    "FoldEnsemble",
+    "FusionBlock",
+    "MultiViewFusionNet",
+]

@@ -8,11 +8,11 @@ import torch
 from torch import nn
 from torch.nn.utils import fuse_conv_bn_eval
 
-from monai_mvfusion.networks.multi_view import MultiViewFusionNet
+from monai_mvfusion.networks.ensemble import AnyNetwork, backbone_stages
 from monai_mvfusion.networks.rewriting import rewritten
 
 
-def fold(network: MultiViewFusionNet, dtype: torch.dtype) -> MultiViewFusionNet:
+def fold(network: AnyNetwork, dtype: torch.dtype) -> AnyNetwork:
     """A faster copy, whose backbone layers multiply in `dtype`.
 
     The stem, where rounding does the most harm, stays in float32. So do the fusion block, the pooling and the
@@ -23,7 +23,7 @@ def fold(network: MultiViewFusionNet, dtype: torch.dtype) -> MultiViewFusionNet:
     return rewritten(network, partial(_lower_precision, dtype=dtype), tolerance=0.25)
 
 
-def _fold_scales(network: MultiViewFusionNet) -> None:
+def _fold_scales(network: AnyNetwork) -> None:
     for module in list(network.modules()):
         _fold_batch_norms(module)
         _fold_layer_scales(module)
@@ -57,9 +57,9 @@ def _fold_layer_scales(block: Any) -> None:
             block.set_submodule(scale_name, nn.Identity())
 
 
-def _lower_precision(network: MultiViewFusionNet, dtype: torch.dtype) -> None:
+def _lower_precision(network: AnyNetwork, dtype: torch.dtype) -> None:
     """Batch norm is not folded here: as a rounded bias, it would shift every position alike."""
-    for name, place in network.stages.items():
+    for name, place in backbone_stages(network):
         if name == "stem":
             continue
         layer = network.get_submodule(place)

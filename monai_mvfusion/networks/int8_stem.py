@@ -6,24 +6,30 @@ import torch
 from torch import nn
 from torch.nn import functional
 
-from monai_mvfusion.networks.multi_view import MultiViewFusionNet
+from monai_mvfusion.networks.ensemble import AnyNetwork, backbone_stages
 from monai_mvfusion.networks.rewriting import rewritten
 
 
-def with_int8_stem(network: MultiViewFusionNet) -> MultiViewFusionNet:
+def with_int8_stem(network: AnyNetwork) -> AnyNetwork:
     """A copy that computes the same. Any stem but a ResNet's stays as it is."""
-    return rewritten(network, _reshape_stem)
+    return rewritten(network, _reshape_stems)
 
 
-def _reshape_stem(network: MultiViewFusionNet) -> None:
-    stem: dict[str, Any] = dict(network.get_submodule(network.stages["stem"]).named_children())
+def _reshape_stems(network: AnyNetwork) -> None:
+    for name, place in backbone_stages(network):
+        if name == "stem":
+            _reshape_stem(network, place)
+
+
+def _reshape_stem(network: AnyNetwork, place: str) -> None:
+    stem: dict[str, Any] = dict(network.get_submodule(place).named_children())
     if list(stem) != ["conv", "norm", "pool", "act"]:
         return
     conv = stem["conv"]
     if type(conv) is nn.Conv2d and (conv.kernel_size, conv.stride, conv.padding) == ((7, 7), (2, 2), (3, 3)):
         # The ReLU comes before the pooling, where a quantiser can absorb it.
         reshaped = nn.Sequential(_Unshuffled(conv), stem["norm"], stem["act"], stem["pool"])
-        network.set_submodule(network.stages["stem"], reshaped.eval())
+        network.set_submodule(place, reshaped.eval())
 
 
 class _Unshuffled(nn.Module):

@@ -6,14 +6,12 @@ from copy import deepcopy
 
 import torch
 
-from monai_mvfusion.networks.multi_view import MultiViewFusionNet
+from monai_mvfusion.networks.ensemble import AnyNetwork
 
 logger = logging.getLogger(__name__)
 
 
-def rewritten(
-    network: MultiViewFusionNet, rewrite: Callable[[MultiViewFusionNet], None], *, tolerance: float = 0.01
-) -> MultiViewFusionNet:
+def rewritten(network: AnyNetwork, rewrite: Callable[[AnyNetwork], None], *, tolerance: float = 0.01) -> AnyNetwork:
     """A copy for inference that `rewrite` has changed, or a plain copy if that would change its answer.
 
     Args:
@@ -33,11 +31,11 @@ def rewritten(
     return _frozen(network)
 
 
-def _frozen(network: MultiViewFusionNet) -> MultiViewFusionNet:
+def _frozen(network: AnyNetwork) -> AnyNetwork:
     return deepcopy(network).eval().requires_grad_(False)
 
 
-def _trial(network: MultiViewFusionNet) -> torch.Tensor:
+def _trial(network: AnyNetwork) -> torch.Tensor:
     """The features of a made-up breast. Its logits could be near zero, and tell little."""
     image = torch.rand(1, 2, 64, 48, generator=torch.Generator().manual_seed(0))
     image[..., 32:] = 0

@@ -53,6 +53,10 @@ class RunFolder:
         return self.root / "private" / "seen.json"
 
     @property
+    def out_of_fold(self) -> Path:
+        return self.root / "private" / "out_of_fold.json"
+
+    @property
     def fingerprint(self) -> Path:
         return self.root / "private" / "fingerprint.json"
 
@@ -72,7 +76,7 @@ class RunFolder:
         with draft_folder(self.root, "run") as draft:
             mark_private(draft)
             yield RunFolder(draft)
-            old = [*self.model_files, self.datalist, self.seen, self.fingerprint, *event_files]
+            old = [*self.model_files, self.datalist, self.seen, self.out_of_fold, self.fingerprint, *event_files]
             if (self.root / CHECKSUMS).exists():  # an unpacked export, with its model card
                 old += [self.root / CHECKSUMS, self.root / "docs" / "README.md"]
             users_docs = set(self.root.glob("docs/*")).difference(old)

@@ -15,7 +15,7 @@ from monai_mvfusion.configs import configs_for
 from monai_mvfusion.errors import InputError
 from monai_mvfusion.evaluation.calibration import Calibration
 from monai_mvfusion.files import StrPath, write_bytes, write_text
-from monai_mvfusion.networks import MultiViewFusionNet
+from monai_mvfusion.networks import AnyNetwork, FoldEnsemble, MultiViewFusionNet
 from monai_mvfusion.networks.pretrained import read_weights
 from monai_mvfusion.runs.advice import model_advice
 from monai_mvfusion.runs.archive import unpack, verify_checksums
@@ -31,11 +31,16 @@ class Model:
     settings: Settings
     configs: Path  # the ones to run: the package's, or trusted edited ones
 
-    def network(self) -> MultiViewFusionNet:
+    def network(self) -> AnyNetwork:
         """The calibrated network, in float32 on the CPU."""
-        network = MultiViewFusionNet.blank(**self.settings.network.model_dump())
+        network = self.settings.blank_network()
         load_weights(network, self.folder.weights)
         return network.eval()
+
+    def single_network(self) -> MultiViewFusionNet:
+        """The network or, of a cross-validation, its first fold: what a training can start from."""
+        network = self.network()
+        return network.first_fold() if isinstance(network, FoldEnsemble) else network
 
 
 @contextmanager
@@ -55,8 +60,8 @@ def open_model(source: StrPath, *, trust: bool = False) -> Iterator[Model]:
         yield Model(folder, trained_settings(root, shown_as=source), configs)
 
 
-def load_network(model: StrPath, *, trust: bool = False) -> MultiViewFusionNet:
-    """The trained network of a run or an exported zip: in evaluation mode, in float32, on the CPU.
+def load_network(model: StrPath, *, trust: bool = False) -> AnyNetwork:
+    """The trained network of a run, a `crossval` folder or an exported zip: in evaluation mode, float32, on the CPU.
 
     It takes `[B, 2, H, W]` from `LoadViewPaird`, with the `preprocessing` in the model's settings.json, and gives
     logits whose softmax is the calibrated probability.
@@ -81,6 +86,11 @@ def load_transform(model: StrPath, *, trust: bool = False) -> LoadViewPaird:
 def trained_settings(root: StrPath, *, shown_as: object = None) -> Settings:
     folder = RunFolder(Path(root))
     if not (folder.settings.is_file() and folder.weights.is_file()):
+        if RunFolder(folder.root / "fold-1").settings.is_file():
+            raise InputError(
+                f"{shown_as or root} is a cross-validation that did not finish, or is from before 0.3.0. Run the same "
+                "`mvfusion crossval` command again: it keeps the trained folds, and joins them into one model."
+            )
         raise InputError(
             f"{shown_as or root} holds no trained model: models/model.pt and models/settings.json are needed. "
             "Train one with: mvfusion train LIST.json --out RUN"

@@ -13,7 +13,15 @@ from monai_mvfusion.cohort.datalist import VIEWS, Item
 from monai_mvfusion.errors import InputError, flag
 from monai_mvfusion.files import read_json
 from monai_mvfusion.imaging import PREPROCESSING_VERSION, Crop, check_crop
-from monai_mvfusion.networks import AGGREGATIONS, FUSION_POINTS, POOLINGS, SKIPS
+from monai_mvfusion.networks import (
+    AGGREGATIONS,
+    FUSION_POINTS,
+    POOLINGS,
+    SKIPS,
+    AnyNetwork,
+    FoldEnsemble,
+    MultiViewFusionNet,
+)
 from monai_mvfusion.networks.backbones import plain_name
 from monai_mvfusion.task import DEFAULT_TASK, Task
 from monai_mvfusion.transforms import LoadViewPaird
@@ -106,6 +114,13 @@ class Outcome(Part):
     recalibrated_on: Count | None = None  # breasts, after `mvfusion calibrate`
 
 
+class Folds(Part):
+    """The model is the mean of a cross-validation's folds, and its `Outcome` is that of their out-of-fold scores."""
+
+    count: Annotated[Count, Field(ge=2, le=1000)]
+    shared_backbone: bool
+
+
 def installed_versions() -> dict[str, str]:
     return {"monai-mvfusion": __version__} | {name: version(name) for name in ("monai", "torch", "numpy", "pydicom")}
 
@@ -121,6 +136,7 @@ class Settings(Part):
     demo: bool = False
     edited: bool = False  # the training's configs were not the package's, so `recipe` is not the whole of it
     outcome: Outcome | None = None
+    folds: Folds | None = None
     versions: dict[Word, Word] = Field(default_factory=installed_versions)
 
     @property
@@ -159,6 +175,14 @@ class Settings(Part):
             raise InputError(f"{path}: class_names, num_classes and threshold do not fit each other.")
         return settings
 
+    def blank_network(self) -> AnyNetwork:
+        """The network that the model's weights fit. It is of use only once they are loaded."""
+        arguments = self.network.model_dump()
+        if not self.folds:
+            return MultiViewFusionNet.blank(**arguments)
+        networks = (MultiViewFusionNet.blank(**arguments) for _ in range(self.folds.count))
+        return FoldEnsemble(networks, shared_backbone=self.folds.shared_backbone)
+
     def for_task(self, task: Task) -> Self:
         """A copy for a data list's classes, if the recipe makes sense for them."""
         recipe = self.recipe
@@ -188,6 +212,8 @@ class Settings(Part):
     def differences(self, wanted: "Settings") -> Iterator[str]:
         if self.task != wanted.task:
             yield f"the classes were {self.task} and are now {wanted.task}"
+        if self.folds and not wanted.folds:
+            yield "it is a cross-validation"
         stored = self.choices()
         for name, value in wanted.choices().items():
             if stored[name] != value:

@@ -1,6 +1,7 @@
 """Turn a network into an int8 ONNX model. All that follows the backbone stays in float32."""
 
 import logging
+import re
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack
 from pathlib import Path
@@ -11,7 +12,7 @@ from typing import Any
 import torch
 from torch import nn
 
-from monai_mvfusion.networks import MultiViewFusionNet
+from monai_mvfusion.networks.ensemble import AnyNetwork, backbone_stages
 from monai_mvfusion.networks.folded import fold
 from monai_mvfusion.networks.int8_stem import with_int8_stem
 from monai_mvfusion.networks.rewriting import rewritten
@@ -24,7 +25,7 @@ NARROWEST = 128
 
 
 def as_int8(
-    network: MultiViewFusionNet, image_size: tuple[int, int], breasts: Iterable[torch.Tensor], *, weights_digest: str
+    network: AnyNetwork, image_size: tuple[int, int], breasts: Iterable[torch.Tensor], *, weights_digest: str
 ) -> bytes:
     """The model for `Int8Network`. The ranges of its values are measured on `breasts`, each `[2, H, W]`."""
     import onnx
@@ -44,17 +45,16 @@ def as_int8(
 
 
 def _quantise_convolutions(
-    network: MultiViewFusionNet, image_size: tuple[int, int], breasts: Iterable[torch.Tensor], path: Path
+    network: AnyNetwork, image_size: tuple[int, int], breasts: Iterable[torch.Tensor], path: Path
 ) -> None:
     """For ResNets and their like: every value gets a fixed range, and stays int8 from one layer to the next."""
     from onnxruntime import quantization
 
     model = _exported(with_int8_stem(network), image_size)
-    places = list(network.stages.values())
-    if places[-1].startswith("fine."):
-        places.append("fusion")  # it lies inside the backbone
-    # The exporter names a node by its module, as in `/coarse/layer1/...`.
-    inside = tuple(f"/{place.replace('.', '/')}/" for place in places)
+    stages = [name for name, _ in backbone_stages(network)]
+    is_cut = any("fine." in place for _, place in backbone_stages(network))  # the fusion block lies inside the backbone
+    # The exporter names a node by its module, as in `/coarse/layer1/...`, and in a later fold `/coarse/layer1_1/...`.
+    inside = re.compile(rf"/(coarse|fine)(_\d+)?/({'|'.join(stages)})(_\d+)?/{'|/fusion[_/]' if is_cut else ''}")
     feeds = ({"image": breast.numpy()[None]} for breast in breasts)
     quantization.quantize_static(
         model,
@@ -63,12 +63,12 @@ def _quantise_convolutions(
         per_channel=True,
         activation_type=quantization.QuantType.QUInt8,
         op_types_to_quantize=["Conv", "Relu", "MaxPool", "Add", "Concat"],
-        nodes_to_exclude=[node.name for node in model.graph.node if not node.name.startswith(inside)],
+        nodes_to_exclude=[node.name for node in model.graph.node if not inside.match(node.name)],
     )
 
 
 def _quantise_linear_layers(
-    network: MultiViewFusionNet, image_size: tuple[int, int], breasts: Iterable[torch.Tensor], path: Path
+    network: AnyNetwork, image_size: tuple[int, int], breasts: Iterable[torch.Tensor], path: Path
 ) -> None:
     """For ViTs and ConvNeXt, whose work is in linear layers. The residual stream and attention stay in float32."""
     from onnxruntime import quantization
@@ -76,7 +76,7 @@ def _quantise_linear_layers(
     network = fold(network, torch.float32)
     ranges = _input_ranges(network, breasts)
 
-    def level(copy: MultiViewFusionNet) -> None:
+    def level(copy: AnyNetwork) -> None:
         for name, (centre, reach) in ranges.items():
             copy.set_submodule(name, LevelledLinear(copy.get_submodule(name), centre, reach))
 
@@ -114,27 +114,25 @@ class LevelledLinear(nn.Module):
         return (tokens / largest) @ self.weight * largest + self.bias
 
 
-def _wide_linear_layers(network: MultiViewFusionNet) -> dict[str, nn.Module]:
+def _wide_linear_layers(network: AnyNetwork) -> dict[str, nn.Module]:
     return {
         name: layer
-        for place in network.stages.values()
+        for _, place in backbone_stages(network)
         for name, layer in network.get_submodule(place).named_modules(prefix=place)
         if type(layer) is nn.Linear and min(layer.weight.shape) >= NARROWEST
     }
 
 
-def _has_only_full_convolutions(network: MultiViewFusionNet) -> bool:
+def _has_only_full_convolutions(network: AnyNetwork) -> bool:
     """Not so EfficientNet, whose depthwise convolutions give each channel a range of its own."""
-    layers = [layer for place in network.stages.values() for layer in network.get_submodule(place).modules()]
+    layers = [layer for _, place in backbone_stages(network) for layer in network.get_submodule(place).modules()]
     return not any(
         isinstance(layer, nn.Linear) or (isinstance(layer, nn.Conv2d) and 1 < layer.groups == layer.in_channels)
         for layer in layers
     )
 
 
-def _input_ranges(
-    network: MultiViewFusionNet, breasts: Iterable[torch.Tensor]
-) -> dict[str, tuple[torch.Tensor, torch.Tensor]]:
+def _input_ranges(network: AnyNetwork, breasts: Iterable[torch.Tensor]) -> dict[str, tuple[torch.Tensor, torch.Tensor]]:
     """For each wide linear layer, the mean of every input channel and its largest distance from that mean."""
     layers = _wide_linear_layers(network)
     seen: dict[nn.Module, list[torch.Tensor]] = {layer: [] for layer in layers.values()}
@@ -156,7 +154,7 @@ def _input_ranges(
     return ranges
 
 
-def _exported(network: MultiViewFusionNet, image_size: tuple[int, int]) -> Any:
+def _exported(network: AnyNetwork, image_size: tuple[int, int]) -> Any:
     import onnx
     from onnxruntime.quantization import quant_utils
 

@@ -13,7 +13,7 @@ from monai_mvfusion.inference.int8 import Int8Network
 from monai_mvfusion.inference.outputs import Outputs, Runner, examining
 from monai_mvfusion.inference.precision import Guarded
 from monai_mvfusion.inference.streams import Streams
-from monai_mvfusion.networks import MultiViewFusionNet
+from monai_mvfusion.networks import AnyNetwork
 from monai_mvfusion.networks.folded import fold
 from monai_mvfusion.runs.folder import RunFolder
 from monai_mvfusion.runs.model import load_weights, trained_settings
@@ -31,7 +31,7 @@ class FastNetwork(nn.Module):
 
     def __init__(
         self,
-        network: MultiViewFusionNet,
+        network: AnyNetwork,
         *,
         bundle_root: StrPath,
         hardware: Hardware,
@@ -50,7 +50,7 @@ class FastNetwork(nn.Module):
             raise InputError("--embeddings cannot be used with --int8: the quantised model does not give them.")
 
     @cached_property
-    def plain(self) -> MultiViewFusionNet:
+    def plain(self) -> AnyNetwork:
         """The trained network as it is, in float32."""
         trained_settings(self.folder.root)
         (network,) = self._definition
