@@ -43,7 +43,7 @@ ARGUMENTS: dict[str, dict[str, Any]] = ARCHIVE_OPTIONS | {
     "--sensitivity": {"type": float, "help": "put the threshold at this sensitivity, such as 0.9"},
     "--specificity": {"type": float, "help": "put the threshold at this specificity, such as 0.9"},
     "--prevalence": {"type": float, "help": "restate for a population with this positive share, such as 0.005"},
-    "--heatmaps": FLAG | {"help": "draw a heatmap on each view"},
+    "--heatmaps": FLAG | {"help": "write findings.csv, and draw the findings and heat on each view"},
     "--heatmaps!": FLAG | {"help": "draw the heatmaps of every error, and a page to review them"},
     "--embeddings": FLAG | {"help": "write embeddings.npy: a vector for each row of predictions.csv"},
     "--dicom": FLAG | {"help": "write a Structured Report and heatmap Secondary Captures"},

@@ -1,1 +1,1 @@
-"""Scores to evidence: metrics, calibration, comparisons and heatmaps."""
+"""Scores to evidence: metrics, calibration, comparisons, findings and heatmaps."""

@@ -1,7 +1,7 @@
 """The way from an image as stored to the network's input and back, for pixels, maps, points and boxes."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Self, SupportsInt
 
 import numpy as np
@@ -50,6 +50,14 @@ class Placement:
         seen = self.cut(restored)
         seen[:] = resize(array, (seen.shape[0], seen.shape[1]))
         return restored
+
+    def reduced(self, step: int) -> "Placement":
+        """The same for a copy of the image with one pixel for every `step` x `step`, to within one of those."""
+        shape = self.shape[0] // step, self.shape[1] // step
+        rows, columns = shape[::-1] if self.quarter_turns % 2 else shape
+        top, bottom, left, right = (edge // step for edge in self.box)
+        top, left = min(top, rows - 1), min(left, columns - 1)
+        return replace(self, shape=shape, box=(top, max(bottom, top + 1), left, max(right, left + 1)))
 
     def points_to_view(self, points: ArrayLike) -> np.ndarray:
         """Stored pixels [N, 2] as fractions of the view. A point outside the crop falls outside 0..1."""

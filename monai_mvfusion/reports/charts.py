@@ -108,6 +108,22 @@ def reliability_chart(labels: np.ndarray, probabilities: np.ndarray, positive: s
     return figure
 
 
+def froc_chart(findings: Mapping[str, Any]) -> Figure:
+    """From the `findings` of metrics.json."""
+    figure, axes = _unit_square("False marks a view", "Share of lesions hit")
+    rates, hit = ([0, *findings["froc"][key]] for key in ("false_marks_per_view", "sensitivity"))
+    points = {float(rate): result for rate, result in findings["sensitivity_at_false_marks"].items()}
+    end = max(rates[-1], *points)
+    axes.set_xlim(-0.02 * end, 1.02 * end)
+    axes.plot(rates, hit, color=BLUE, linewidth=2, drawstyle="steps-post")
+    axes.plot((rates[-1], end), hit[-1:] * 2, color=GREY, linestyle="--", linewidth=1, label="No more findings")
+    for rate, result in points.items():
+        if result["value"] is not None:
+            axes.vlines(rate, result["low"], result["high"], color=ORANGE, linewidth=1.5)
+    _legend(axes, "best")
+    return figure
+
+
 def history_chart(histories: Sequence[History], series: Mapping[str, str], ylabel: str, *, log: bool = False) -> Figure:
     """One colour for each entry of `series` (history key to legend text), and one line for each trained model."""
     figure = Figure(figsize=(3.7, 2.8), layout="constrained")

@@ -31,6 +31,9 @@ _SCHEME = "99MVFUSION"
 _THRESHOLD = Code("THRESHOLD", _SCHEME, "Decision threshold")
 _GRADE = Code("GRADE", _SCHEME, "Expected class, counted from 0")
 _DECISION = Code("DECISION", _SCHEME, "Decision of the model")
+_CANDIDATE = Code("CANDIDATE", _SCHEME, "Lesion candidate")
+_RANK = Code("RANK", _SCHEME, "Rank of the finding in its view")
+_SCORE = Code("SCORE", _SCHEME, "Score of the finding")
 _SIDES = {"L": codes.SCT.Left, "R": codes.SCT.Right}
 _REPORT_SERIES, _HEATMAP_SERIES = 9000, 9001
 
@@ -41,6 +44,7 @@ def write_dicom_results(
     """Write the report of one scored breast, then a capture of each overlay. A breast with no score gets no file.
 
     Args:
+        row: its `findings`, if it has any, become points in the report.
         overlays: uint8 RGB pictures by view, each the size of its source image.
         model: `name`, `version`, `threshold`, `class_names` and `demo`.
     """
@@ -49,7 +53,7 @@ def write_dicom_results(
     # De-identified sources have UIDs that are not valid, and a reference has to repeat them.
     with config.disable_value_validation():
         sources = {view: read_source(row, view) for view in VIEWS if row.get(view)}
-        results = {"report": _structured_report(row, list(sources.values()), model)}
+        results = {"report": _structured_report(row, sources, model)}
         for view, rgb in overlays.items():
             results[f"{view}-heatmap"] = _secondary_capture(row, view, rgb, sources[view], model)
 
@@ -62,9 +66,10 @@ def write_dicom_results(
     return paths
 
 
-def _structured_report(row: Mapping[str, Any], sources: list[Dataset], model: Mapping[str, Any]) -> Dataset:
+def _structured_report(row: Mapping[str, Any], views: Mapping[str, Dataset], model: Mapping[str, Any]) -> Dataset:
+    sources = list(views.values())
     class_name = _long_string(model["class_names"][row["prediction"]])
-    findings = hd.sr.MeasurementsAndQualitativeEvaluations(
+    breast = hd.sr.MeasurementsAndQualitativeEvaluations(
         tracking_identifier=hd.sr.TrackingIdentifier(generate_uid(), f"{row['laterality']} breast"),
         algorithm_id=hd.sr.AlgorithmIdentification(str(model["name"]), str(model["version"])),
         finding_sites=[hd.sr.FindingSite(codes.SCT.Breast, laterality=_SIDES[row["laterality"]])],
@@ -77,12 +82,13 @@ def _structured_report(row: Mapping[str, Any], sources: list[Dataset], model: Ma
         source_images=[hd.sr.SourceImageForMeasurementGroup(s.SOPClassUID, s.SOPInstanceUID) for s in sources],
     )
     comment = f"{_marking(model)}. Status: {row['status']}"
-    findings[0].ContentSequence.append(hd.sr.TextContentItem(codes.DCM.Comment, comment, "CONTAINS"))
+    breast[0].ContentSequence.append(hd.sr.TextContentItem(codes.DCM.Comment, comment, "CONTAINS"))
+    points = [_point(finding, views[finding["view"]], row["laterality"]) for finding in row.get("findings", ())]
     device = hd.sr.DeviceObserverIdentifyingAttributes(uid=derived_uid(_PRODUCT), name=_PRODUCT)
     content = hd.sr.MeasurementReport(
         hd.sr.ObservationContext(observer_device_context=hd.sr.ObserverContext(codes.DCM.Device, device)),
         procedure_reported=codes.SCT.Mammography,
-        imaging_measurements=[findings],
+        imaging_measurements=[breast, *points],
     )
     report = hd.sr.ComprehensiveSR(
         evidence=[as_evidence(source) for source in sources],
@@ -93,6 +99,23 @@ def _structured_report(row: Mapping[str, Any], sources: list[Dataset], model: Ma
     )
     inherit(report, sources[0])
     return report
+
+
+def _point(
+    finding: Mapping[str, Any], source: Dataset, side: str
+) -> hd.sr.PlanarROIMeasurementsAndQualitativeEvaluations:
+    centre = np.array([[finding["x"], finding["y"]]]) + 0.5  # DICOM counts from the corner of the first pixel
+    image = hd.sr.SourceImageForRegion(source.SOPClassUID, source.SOPInstanceUID)
+    name = f"{side} {finding['view']} finding {finding['rank']}"
+    return hd.sr.PlanarROIMeasurementsAndQualitativeEvaluations(
+        tracking_identifier=hd.sr.TrackingIdentifier(generate_uid(), name),
+        referenced_region=hd.sr.ImageRegion("POINT", centre, image),
+        finding_type=_CANDIDATE,
+        measurements=[
+            hd.sr.Measurement(code, float(finding[key]), codes.UCUM.NoUnits)
+            for code, key in ((_RANK, "rank"), (_SCORE, "score"))
+        ],
+    )
 
 
 def _numbers(row: Mapping[str, Any], model: Mapping[str, Any]) -> list[tuple[Code, float]]:
@@ -133,9 +156,7 @@ def _secondary_capture(
     capture.BodyPartExamined = "BREAST"
     score = f"{'Grade' if 'probabilities' in row else 'Probability'} {grade(row):.3f}"
     capture.ImageComments = f"{_marking(model)}. {score}. Status: {row['status']}"
-    capture.DerivationDescription = (
-        f"Where the model found evidence that the breast is {model['class_names'][-1]}, over the source image"
-    )
+    capture.DerivationDescription = "The model's heat and findings over the source image"
     reference = Dataset()
     reference.ReferencedSOPClassUID, reference.ReferencedSOPInstanceUID = source.SOPClassUID, source.SOPInstanceUID
     reference.SpatialLocationsPreserved = "YES"

@@ -1,28 +1,65 @@
-"""A heatmap drawn over the mammogram that it explains."""
+"""Heat and findings drawn over the mammogram that they explain."""
+
+from collections.abc import Iterable, Mapping
+from functools import cache
+from typing import Any
 
 import cv2
 import numpy as np
 
 from monai_mvfusion.files import StrPath, atomic_path
-from monai_mvfusion.imaging import Mammogram
+from monai_mvfusion.imaging.anatomy.outline import box_of
 
-_MAX_OPACITY = 0.6
+MARKED_SCORE = 0.1
+_MAX_OPACITY = 0.35  # the lesion must stay readable
+_RING_SHARE_OF_SIDE = 0.055
+_BLUE, _GRAY = (0, 200, 255), (170, 170, 170)
 _FONT = cv2.FONT_HERSHEY_SIMPLEX
 
 
-def draw_heatmap(mammogram: Mammogram, heat: np.ndarray) -> np.ndarray:
-    """The image as stored, in uint8 RGB, tinted from red to yellow as `heat` (0..1, the image's shape) rises."""
-    if heat.shape != mammogram.pixels.shape:
+def draw_heatmap(gray: np.ndarray, heat: np.ndarray) -> np.ndarray:
+    """A uint8 image in RGB, tinted from red to yellow as `heat` (0..1, the image's shape) rises."""
+    if heat.shape != gray.shape:
         raise ValueError(
-            f"The heatmap is {heat.shape} but the image is {mammogram.pixels.shape}: pass it through placement.restore."
+            f"The heatmap is {heat.shape} but the image is {gray.shape}: pass it through placement.restore."
         )
+    rgb, levels = cv2.cvtColor(gray, cv2.COLOR_GRAY2RGB), cv2.convertScaleAbs(heat, alpha=255)
+    warm = box_of(levels)
+    rgb[warm] = _blends().take(gray[warm].astype(np.uint16) * 256 + levels[warm], axis=0)
+    return rgb
+
+
+@cache
+def _blends() -> np.ndarray:
+    """Every blend of a gray level and a heat level, so that no colour image is ever held in floats."""
     gray, level = np.ogrid[0:256, 0:1:256j]
     colour = 255 * np.stack([np.ones_like(level), level**2, np.zeros_like(level)], axis=-1)
     opacity = _MAX_OPACITY * level[..., None]
-    # Every blend of a gray level and a heat level, so that no full-size colour image is ever held in floats.
-    blends = np.rint(gray[..., None] * (1 - opacity) + colour * opacity).astype(np.uint8).reshape(-1, 3)
-    grays, levels = (cv2.convertScaleAbs(values, alpha=255) for values in (mammogram.pixels, heat))
-    return blends.take(grays.astype(np.uint16) * 256 + levels, axis=0)
+    return np.rint(gray[..., None] * (1 - opacity) + colour * opacity).astype(np.uint8).reshape(-1, 3)
+
+
+def mark_findings(rgb: np.ndarray, findings: Iterable[Mapping[str, Any]], *, step: int = 1) -> None:
+    """Ring each finding that reaches `MARKED_SCORE` in blue, and a weaker first one in gray, with its rank and score.
+
+    Args:
+        step: stored pixels for each pixel of `rgb`.
+    """
+    rows, columns = rgb.shape[:2]
+    side = max(rows, columns)
+    radius, thickness, scale = round(_RING_SHARE_OF_SIDE * side), max(1, round(side / 600)), max(side / 1500, 0.3)
+    for finding in findings:
+        is_strong = finding["score"] >= MARKED_SCORE
+        if not is_strong and finding["rank"] > 1:
+            continue
+        x, y, colour = finding["x"] // step, finding["y"] // step, _BLUE if is_strong else _GRAY
+        cv2.circle(rgb, (x, y), radius, colour, thickness, cv2.LINE_AA)
+        text = f"{finding['rank']}: {finding['score']:.2f}"
+        (width, height), gap = cv2.getTextSize(text, _FONT, scale, thickness)
+        above = y - radius - gap
+        corner = max(0, min(x - width // 2, columns - width)), above if above > height else y + radius + gap + height
+        shadow = corner[0] + thickness, corner[1] + thickness
+        for place, ink in ((shadow, (0, 0, 0)), (corner, colour)):
+            cv2.putText(rgb, text, place, _FONT, scale, ink, thickness, cv2.LINE_AA)
 
 
 def with_note(rgb: np.ndarray, note: str) -> np.ndarray:

@@ -36,6 +36,7 @@ def write_report(
     """
     task, judged = Task.parse(metrics["classes"]), judged_rows(rows)
     figures = _result_charts(judged, metrics, task) if metrics["auc"]["value"] is not None else {}
+    froc = {"froc": charts.froc_chart(metrics["findings"])} if "findings" in metrics else {}
     write_page(
         path,
         "report.html",
@@ -47,6 +48,7 @@ def write_report(
         notes=notes,
         demo=demo,
         curves=embedded(figures, beside=path),
+        finding_curves=embedded(froc, beside=path),
         training=embedded(_training_charts(histories)) if any(histories) else {},
         trained_models=len(histories),
         errors=worst_errors(judged, task, settings["preprocessing"]),

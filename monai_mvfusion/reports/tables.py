@@ -9,11 +9,13 @@ from typing import Any
 
 import numpy as np
 
+from monai_mvfusion.cohort.scan import under
 from monai_mvfusion.evaluation.exams import as_exams
 from monai_mvfusion.files import StrPath, atomic_path, make_folder
 from monai_mvfusion.task import DEFAULT_TASK, Task
 
 PREDICTION_COLUMNS = ("patient", "study", "laterality", "probability", "prediction", "status")
+FINDING_COLUMNS = ("patient", "study", "laterality", "view", "path", "rank", "x", "y", "score")
 _OPTIONAL_COLUMNS = (
     "label",
     "probability_CC",
@@ -70,6 +72,20 @@ def write_predictions(
 
 def write_exams(path: StrPath, breasts: Iterable[Mapping[str, Any]], task: Task) -> None:
     write_predictions(path, as_exams(breasts, task), task, side="higher_side")
+
+
+def write_findings(path: StrPath, breasts: Iterable[Mapping[str, Any]], *, root: Path | None) -> None:
+    """Write findings.csv. An image under `root` is named from there, as in a data list or a lesion table."""
+
+    def named(image: Path) -> str:
+        return under(root, image) if root and image.is_relative_to(root) else str(image)
+
+    rows = (
+        {**breast, **finding, "path": named(Path(breast[finding["view"]]))}
+        for breast in breasts
+        for finding in breast.get("findings", ())
+    )
+    write_csv(path, FINDING_COLUMNS, rows)
 
 
 def _own_cells(row: Mapping[str, Any], task: Task) -> dict[str, Any]:

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from monai_mvfusion.cohort.datalist import DataList, Item
+from monai_mvfusion.evaluation.froc import score_findings
 from monai_mvfusion.evaluation.intervals import as_text
 from monai_mvfusion.evaluation.metrics import count_breasts, metric_names, score_rows
 from monai_mvfusion.evaluation.shortcuts import check_shortcuts
@@ -13,7 +14,7 @@ from monai_mvfusion.files import read_json, write_json
 from monai_mvfusion.reports.cohort import FLOW_COLUMNS, cohort_table, flow
 from monai_mvfusion.reports.errors import write_error_review
 from monai_mvfusion.reports.report import write_report
-from monai_mvfusion.reports.tables import write_csv, write_exams, write_predictions
+from monai_mvfusion.reports.tables import write_csv, write_exams, write_findings, write_predictions
 from monai_mvfusion.runs.advice import auc_advice, unscored_advice
 from monai_mvfusion.runs.folder import RunFolder
 from monai_mvfusion.runs.model import cautions
@@ -22,7 +23,15 @@ from monai_mvfusion.runs.settings import Settings
 logger = logging.getLogger(__name__)
 
 EVIDENCE_FILES = ("metrics.json", "predictions.csv", "report.html")
-EVIDENCE_PATTERNS = (*EVIDENCE_FILES, "exams.csv", "cohort.csv", "flow.csv", "errors.html", "heatmaps/*_[LR]_*.png")
+EVIDENCE_PATTERNS = (
+    *EVIDENCE_FILES,
+    "exams.csv",
+    "cohort.csv",
+    "flow.csv",
+    "findings.csv",
+    "errors.html",
+    "heatmaps/*_[LR]_*.png",
+)
 
 
 def write_evidence(
@@ -51,6 +60,10 @@ def write_evidence(
     notes = notes + _cautions_of(settings, runs) + unscored_advice(rows) + auc_advice(metrics["auc"])
     metrics |= facts | {"demo": settings.demo, "notes": notes}
     metrics["shortcuts"] = check_shortcuts(rows, listed.items("training", "validation") if listed else [], task)
+    if findings := score_findings(rows):
+        metrics["findings"] = findings
+    if any("findings" in row for row in rows):
+        write_findings(draft / "findings.csv", rows, root=listed.root if listed else None)
     if listed:
         metrics["flow"] = flow(listed, rows, seen)
         write_csv(draft / "flow.csv", FLOW_COLUMNS, metrics["flow"])
@@ -75,6 +88,8 @@ def write_evidence(
         logger.info(note)
     for key, name in list(metric_names(task).items())[:2]:
         logger.info(f"{name} (95% interval): {as_text(metrics[key])}")
+    if findings:
+        logger.info(f"Views whose first finding lies in a box: {as_text(findings['first_finding_in_a_box'])}")
     if metrics["shortcuts"] and (alarms := metrics["shortcuts"]["alarms"]):
         logger.warning(f"Possible shortcut: the label can be told from {', '.join(alarms)} alone. See the report.")
     return metrics

@@ -20,8 +20,10 @@ from monai_mvfusion.imaging import (
     check_crop,
     check_image_size,
     prepare_view,
+    read_mammogram,
     to_unit_range,
 )
+from monai_mvfusion.imaging.display import Display, display_of
 from monai_mvfusion.parallel import side_by_side
 
 CACHE_MODES = ("off", "read", "write")
@@ -46,6 +48,7 @@ class LoadViewPaird(MapTransform):
         crop: True keeps only the breast, and "tight" also cuts off film borders that touch it. False keeps the whole
             image, as the paper does.
         cache: "read" uses the views that are in the disk cache, and "write" also adds the missing ones.
+        displays: also give "displays", by view a small copy of the whole image to draw on, from the same decoding.
 
     >>> LoadViewPaird(image_size=(1024, 512))({"CC": "cc.dcm", "MLO": "mlo.dcm"})["image"].shape
     torch.Size([2, 1024, 512])
@@ -57,10 +60,12 @@ class LoadViewPaird(MapTransform):
         *,
         crop: Crop = True,
         cache: Literal["off", "read", "write"] = "off",
+        displays: bool = False,
     ) -> None:
         super().__init__(VIEWS)
         check_choice("cache", cache, CACHE_MODES)
         self.image_size, self.crop, self.cache = check_image_size(image_size), check_crop(crop), cache
+        self.displays = displays
         self._view_cache = None if cache == "off" else ViewCache()
 
     def __call__(self, data: Mapping[Any, Any]) -> dict[Hashable, Any]:
@@ -73,9 +78,15 @@ class LoadViewPaird(MapTransform):
         lesions = np.zeros((len(VIEWS), MAX_LESIONS, 4), np.float32)
         placements = np.zeros((len(VIEWS), 8), np.int64)
         stored_boxes = data["lesions"] if isinstance(data.get("lesions"), Mapping) else {}
+        displays: dict[str, Display] = {}
 
         def load(name: str) -> list[str]:
-            channel, view = VIEWS.index(name), self._prepare(data[name])
+            if self.displays:
+                decoded = read_mammogram(data[name])
+                view, displays[name] = prepare_view(decoded, self.image_size, crop=self.crop), display_of(decoded)
+            else:
+                view = self._prepare(data[name])
+            channel = VIEWS.index(name)
             to_unit_range(view.levels, out=image[channel])
             boxes = view.placement.boxes_to_view(stored_boxes.get(name, []))
             boxes = boxes[(boxes[:, 2:] > boxes[:, :2]).all(axis=1)]
@@ -92,6 +103,7 @@ class LoadViewPaird(MapTransform):
             "lesions": torch.from_numpy(lesions),
             "placement": torch.from_numpy(placements),
             "doubts": "; ".join(chain(*doubts)),
+            **({"displays": displays} if self.displays else {}),
         }
 
     def _prepare(self, path: str) -> PreparedView:

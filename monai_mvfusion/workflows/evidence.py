@@ -8,10 +8,9 @@ from monai.engines import SupervisedEvaluator
 
 from monai_mvfusion.cohort.datalist import DataList, Item
 from monai_mvfusion.errors import InputError, check_choice
-from monai_mvfusion.evaluation.metrics import judged_rows
 from monai_mvfusion.files import StrPath
 from monai_mvfusion.inference.prevalence import restating
-from monai_mvfusion.inference.scores import score_each_view
+from monai_mvfusion.inference.scores import Score, score_each_view
 from monai_mvfusion.runs.folder import RunFolder
 from monai_mvfusion.runs.model import trained_settings
 from monai_mvfusion.runs.outputs import Outputs
@@ -20,7 +19,8 @@ from monai_mvfusion.runs.seen import UNKNOWN_OVERLAP, Seen, leave_out
 from monai_mvfusion.runs.settings import Settings
 from monai_mvfusion.training import distributed
 from monai_mvfusion.validation import checked
-from monai_mvfusion.workflows.explanations import Explainer
+from monai_mvfusion.workflows.explanations import Explainer, explain_views, findings_of
+from monai_mvfusion.workflows.runtime import FastNetwork
 
 logger = logging.getLogger(__name__)
 
@@ -49,19 +49,26 @@ def score_for_evidence(
     prevalence: float | None = None,
     heatmaps_in: Path | None = None,
 ) -> list[Item]:
-    """Labelled breasts, scored. With `heatmaps_in`, each row lists under `heatmaps` the pictures drawn of an error."""
-    restated = restating(settings, prevalence)
-    rows = [restated(row) for row in score_each_view(evaluator, settings, items)]
-    if heatmaps_in is None:
-        return rows
-    explainer = Explainer(evaluator.network, settings, heatmaps_in, heatmaps=True, dicom=False)  # type: ignore[arg-type]
-    errors = [place for place, row in enumerate(rows) if judged_rows([row]) and row["prediction"] != row["label"]]
-    load, drawn = settings.preprocessing.transform(), {}
-    for place in errors[distributed.rank() :: distributed.world_size()]:
-        files = explainer.write(rows[place], load(rows[place]))
-        drawn[place] = [file.relative_to(heatmaps_in).as_posix() for file in files]
-    drawn = {place: files for shard in distributed.gather(drawn) for place, files in shard.items()}
-    return [row | {"heatmaps": drawn.get(place, [])} for place, row in enumerate(rows)]
+    """Labelled breasts, scored. Those with a box get their `findings`.
+
+    With `heatmaps_in`, so does each error, and each row lists under `heatmaps` the pictures drawn of it.
+    """
+    network: FastNetwork = evaluator.network  # type: ignore[assignment]
+    explainer = heatmaps_in and Explainer(network, settings, heatmaps_in, heatmaps=True, dicom=False)
+
+    def on_score(index: int, score: Score, loaded: Item) -> Score | None:
+        row = items[index] | score
+        is_drawn = explainer and row["prediction"] != row["label"]
+        if score["probability"] is None or not (is_drawn or row.get("lesions")):
+            return None
+        views = explain_views(network, settings, row, loaded)
+        added: Score = {"findings": findings_of(views)}
+        if explainer and is_drawn:
+            added["heatmaps"] = [file.relative_to(explainer.out).as_posix() for file in explainer.write(row, views)]
+        return added
+
+    restated, blank = restating(settings, prevalence), {"heatmaps": []} if explainer else {}
+    return [blank | restated(row) for row in score_each_view(evaluator, settings, items, on_score=on_score)]
 
 
 def evaluate_to_folder(

@@ -14,7 +14,7 @@ from monai_mvfusion.inference.embeddings import write_embeddings
 from monai_mvfusion.inference.journal import Journal
 from monai_mvfusion.inference.prevalence import restating
 from monai_mvfusion.inference.scores import Score, log_doubts, score_items
-from monai_mvfusion.reports.tables import write_csv, write_exams, write_predictions
+from monai_mvfusion.reports.tables import write_csv, write_exams, write_findings, write_predictions
 from monai_mvfusion.runs.folder import RunFolder
 from monai_mvfusion.runs.model import cautions, trained_settings
 from monai_mvfusion.runs.outputs import Outputs
@@ -22,7 +22,7 @@ from monai_mvfusion.runs.settings import Settings
 from monai_mvfusion.runs.training_data import require_files, usable_paths
 from monai_mvfusion.training import distributed
 from monai_mvfusion.validation import checked
-from monai_mvfusion.workflows.explanations import Explainer
+from monai_mvfusion.workflows.explanations import Explainer, explain_views, findings_of
 from monai_mvfusion.workflows.runtime import FastNetwork
 
 logger = logging.getLogger(__name__)
@@ -32,6 +32,7 @@ PREDICTION = Outputs(
     "predictions.csv",
     "exams.csv",
     "skipped.csv",
+    "findings.csv",
     "embeddings.npy",
     "heatmaps/*_[LR]_*.png",
     "dicom/*-[LR]-*.dcm",
@@ -84,6 +85,8 @@ def predict_to_folder(
             rows = [restated(item | score) for item, score in zip(items, scores, strict=True)]
             write_predictions(draft / "predictions.csv", rows, task)
             write_exams(draft / "exams.csv", rows, task)
+            if explainer:
+                write_findings(draft / "findings.csv", rows, root=breasts.root if breasts else None)
             if network.keeps_embeddings:
                 write_embeddings(draft / "embeddings.npy", [score.get("embedding") for score in scores])
             write_csv(draft / "skipped.csv", ("path", "reason"), skipped)
@@ -112,10 +115,16 @@ def _score_the_rest(
 
     with journal.writer() as write:
 
-        def on_score(place: int, score: Score, loaded: Item) -> None:
-            index = pending[place]
-            if score["probability"] is not None:
-                write(keys[index], score, explainer.write(items[index] | score, loaded) if explainer else [])
+        def on_score(place: int, score: Score, loaded: Item) -> Score | None:
+            if score["probability"] is None:
+                return None
+            index, files = pending[place], []
+            if explainer:
+                views = explain_views(evaluator.network, settings, items[index] | score, loaded)  # type: ignore[arg-type]
+                files = explainer.write(items[index] | score, views)
+                score = score | {"findings": findings_of(views)}
+            write(keys[index], score, files)
+            return score
 
         scores = score_items(evaluator, settings, [items[index] for index in pending], on_score=on_score)
     fresh = dict(zip(pending, scores, strict=True))

@@ -58,6 +58,14 @@ class FastNetwork(nn.Module):
         self.hardware.place(network)
         return network.eval()
 
+    @cached_property
+    def has_finder(self) -> bool:
+        return trained_settings(self.folder.root).network.pooling == "finder"
+
+    @cached_property
+    def map_extent(self) -> tuple[int, int]:
+        return self.plain.map_extent(trained_settings(self.folder.root).preprocessing.image_size)
+
     @property
     def heatmaps(self) -> ViewHeatmaps:
         return ViewHeatmaps(self.plain)

@@ -30,6 +30,7 @@ def test_results_account_for_every_breast_and_file(trained_run, tmp_path, demo):
     left, right = results["breasts"]
     assert (left["CC"], left["MLO"], left["probability"]) == ("L-CC.dcm", "L-MLO.dcm", scored[0]["probability"])
     assert sorted(dcmread(out / name).Modality for name in left["dicom"]) == ["OT", "OT", "SR"]
+    assert left["findings"] == scored[0]["findings"] and "findings" not in right
     assert (right["probability"], right["dicom"]) == (None, [])
     assert right["status"].startswith("not scored: MLO")
     assert [file["path"] for file in results["skipped"]] == ["A-raw.dcm", "notes.txt"]

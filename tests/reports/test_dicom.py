@@ -9,7 +9,7 @@ from pydicom import FileMetaDataset, dcmread, uid
 
 from monai_mvfusion.errors import ImageError, InputError
 from monai_mvfusion.reports.dicom import write_dicom_results
-from tests.reports.dicom_cases import MODEL, OVERLAYS, as_vindr, latin_name, scored_breast, without_uids
+from tests.reports.dicom_cases import FINDINGS, MODEL, OVERLAYS, as_vindr, latin_name, scored_breast, without_uids
 
 reads_invalid_values = pytest.mark.filterwarnings("ignore:Invalid value for VR")
 
@@ -33,6 +33,16 @@ def test_the_report_reads_back_with_score_side_and_sources(tmp_path, side, word)
     assert group.finding_sites[0].laterality.meaning == word
     referenced = [image.referenced_sop_instance_uid for image in group.source_images]
     assert referenced == [dcmread(row[view]).SOPInstanceUID for view in ("CC", "MLO")]
+
+
+def test_each_finding_is_a_point_on_its_own_source_image(tmp_path):
+    row = scored_breast(tmp_path)
+    (report,) = results(tmp_path, row, overlays={})
+    groups = hd.sr.ComprehensiveSR.from_dataset(report).content.get_planar_roi_measurement_groups()
+    for group, finding in zip(groups, FINDINGS, strict=True):
+        assert group.roi.value.tolist() == [[finding["x"] + 0.5, finding["y"] + 0.5]]
+        assert group.roi.ContentSequence[0].referenced_sop_instance_uid == dcmread(row[finding["view"]]).SOPInstanceUID
+        assert [measured.value for measured in group.get_measurements()] == [finding["rank"], finding["score"]]
 
 
 def test_each_capture_shows_its_overlay_and_names_its_own_source(tmp_path):
@@ -105,7 +115,7 @@ def test_a_source_without_preamble_or_file_meta(tmp_path):
 
 
 def test_a_single_view_says_so_and_a_class_name_stays_one_value(tmp_path):
-    row = scored_breast(tmp_path) | {"CC": None, "status": "single view: MLO only"}
+    row = scored_breast(tmp_path) | {"CC": None, "findings": FINDINGS[2:], "status": "single view: MLO only"}
     (report,) = results(tmp_path, row, overlays={}, class_names=["no", "4\\5\n" + "é" * 60])
     assert b"single view: MLO only" in Path(report.filename).read_bytes()
     assert findings(report).get_qualitative_evaluations()[0].value.meaning == "4/5 " + "é" * 30

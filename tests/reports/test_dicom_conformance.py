@@ -31,6 +31,7 @@ def real_breasts(real_data, tmp_path):
     breasts = []
     for name in ("fo-dicom/GH133.dcm", "fo-dicom/OutOfBoundsOverlay.dcm", "nema-wg04/MG1_JPLY", "nema-wg04/MG1_J2KI"):
         row = scored_breast(tmp_path) | {"CC": str(real_data / "dicom-samples" / name), "MLO": None}
+        row["findings"] = row["findings"][:2]
         header = read_header(row["CC"])
         overlays = {"CC": np.zeros((header.rows, header.columns, 3), np.uint8)}
         breasts.append((row, write_dicom_results(tmp_path, row, overlays=overlays, model=MODEL)))

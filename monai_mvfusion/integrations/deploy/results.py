@@ -35,7 +35,7 @@ def _write_draft(out: Path, predictor: Predictor, breasts: DataList, scored: Seq
         rows.append(
             {key: item[key] for key in ("patient", "study", "laterality")}
             | {view: breast[view] and under(breasts.root, Path(breast[view])) for view in VIEWS}
-            | {key: breast[key] for key in (*SCORE_KEYS, "status", "note") if key in breast}
+            | {key: breast[key] for key in (*SCORE_KEYS, "status", "note", "findings") if key in breast}
             | {"dicom": [file.relative_to(out).as_posix() for file in files]}
         )
         if breast["status"] != "ok":
