@@ -77,7 +77,7 @@ def _judge(
 ) -> list[tuple[Estimate, float]]:
     """For each input, its AUC on the rows of folds 0 and up, and a one-sided p value: 1 if it is too weak to matter."""
     judged = np.flatnonzero(folds >= 0)
-    patients, labels = ([rows[place][key] for place in judged] for key in ("patient", "label"))
+    patients, labels = ([rows[place][key] for place in judged.tolist()] for key in ("patient", "label"))
     # Each fold's fit leans away from that fold's own labels, so breasts are compared within their fold only.
     within = [np.flatnonzero(folds[judged] == fold).tolist() for fold in np.unique(folds[judged])]
     samples = [Aucs(patients, labels, _guess(each, rows, folds, task)[judged], task, strata=within) for each in inputs]

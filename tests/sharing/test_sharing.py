@@ -102,6 +102,7 @@ def test_no_patient_data_or_path_is_in_the_zip(exported, phantoms):
         with zipfile.ZipFile(zipped.open("model/models/model.ts")) as inner:
             content += b"".join(inner.read(name) for name in inner.namelist() if "/data/" not in name)
     assert [marker for marker in markers if marker.encode() in content] == []
+    assert b'"prevalence": null' in content  # it would tell how many of the few validation breasts have cancer
     assert {name.split("/")[1] for name in names} == {
         "LICENSE",
         "checksums.json",

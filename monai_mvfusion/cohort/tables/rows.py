@@ -187,22 +187,21 @@ def _class_words(label_map: Mapping[str, str], task: Task) -> dict[str, str]:
     names = {_word(name): str(label) for label, name in enumerate(task.classes)}
     if len(names) < len(task.classes):
         raise InputError(f"--classes: some of {task} differ only in spelling, so a table could not tell them apart.")
+    return names | _mapped(label_map, names, f"one of {task}, or to skip")
+
+
+def _mapped(label_map: Mapping[str, str], targets: Mapping[str, str], wanted: str) -> dict[str, str]:
     mapped = {}
     for value, target in label_map.items():
-        meaning = SKIP if target.lower() in (SKIP, "none") else names.get(_word(target))
+        meaning = SKIP if target.lower() in (SKIP, "none") else targets.get(_word(target))
         if meaning is None:
-            raise InputError(f"--label-map: {value} must map to one of {task}, or to skip; got {target!r}.")
+            raise InputError(f"--label-map: {value} must map to {wanted}; got {target!r}.")
         mapped[_word(value)] = meaning
-    return names | mapped
+    return mapped
 
 
 def _cancer_words(column: str, label_map: Mapping[str, str]) -> dict[str, str]:
-    mapped = {}
-    for value, target in label_map.items():
-        meaning = SKIP if target.lower() in (SKIP, "none") else _LABELS.get(_word(target))
-        if meaning is None:
-            raise InputError(f"--label-map: {value} must map to 0, 1 or skip; got {target!r}.")
-        mapped[_word(value)] = meaning
+    mapped = _mapped(label_map, _LABELS, "0, 1 or skip")
     if _BIRADS.search(plain(column)) or _INVERTED.fullmatch(plain(column)):
         if not mapped:
             raise InputError(

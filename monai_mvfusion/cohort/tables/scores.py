@@ -6,7 +6,7 @@ import unicodedata
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Self
+from typing import Any, Self
 
 from monai_mvfusion.cohort.datalist import Item, load_datalist
 from monai_mvfusion.cohort.tables.reading import Table, plain, read_table
@@ -77,6 +77,7 @@ class ScoreTable:
             score, call = call, None
 
         calls = self._classes(call, words) if call else None
+        scores: list[Any]
         if by_class:
             scores = [None if None in row else row for row in zip(*map(self._numbers, each_class), strict=True)]
         elif task.binary and score:
@@ -91,7 +92,7 @@ class ScoreTable:
         for row, label, probabilities, called in zip(rows, labels, scores, calls or [0] * len(rows), strict=True):
             row |= {"label": label, "probability": None}
             if probabilities is not None and called is not None:
-                row |= task.score(probabilities, []) | {"prediction": called}  # type: ignore[arg-type]
+                row |= task.score(probabilities, []) | {"prediction": called}
         has_scores = by_class or bool(task.binary and score)
         has_probabilities = by_class or (has_scores and plain(score or "").startswith("prob"))
         return Side(self.name, rows, has_scores, has_probabilities, bool(call), "laterality" in roles)
@@ -196,7 +197,7 @@ class ScoreTable:
 def _from_list(path: Path, column: str | None) -> tuple[Table, Task, str]:
     datalist = load_datalist(path)
     extras = sorted({name for item in datalist.items() for name in item.get("extra", {})})
-    if column not in extras:
+    if column is None or column not in extras:
         raise InputError(f"Name one of the list's columns, as in {path}:COLUMN. {suggest(column, extras)}")
     own = ("patient", "study", "laterality", _LIST_LABEL)
     lines = [

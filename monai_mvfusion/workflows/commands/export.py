@@ -17,6 +17,7 @@ from monai_mvfusion.reports.model_card import model_card
 from monai_mvfusion.runs.advice import auc_advice, unscored_advice
 from monai_mvfusion.runs.model import Model, cautions, open_model
 from monai_mvfusion.runs.seen import Seen, leave_out
+from monai_mvfusion.runs.settings import Settings
 from monai_mvfusion.sharing.formats import as_onnx, as_torchscript
 from monai_mvfusion.sharing.packing import exported_configs, licence, metadata_for, write_zip
 from monai_mvfusion.sharing.self_test import self_test_files
@@ -62,7 +63,7 @@ def export(
             "LICENSE": licence(),
             "docs/README.md": card.encode(),
             "models/model.pt": weights.getvalue(),
-            "models/settings.json": settings.changed().model_dump_json(indent=1).encode(),
+            "models/settings.json": _shared_settings(opened).model_dump_json(indent=1).encode(),
             "models/model.onnx": as_onnx(network, settings.preprocessing.image_size),
         }
         embedded = {"metadata.json": "configs/metadata.json", "settings.json": "models/settings.json"}
@@ -73,6 +74,16 @@ def export(
     for line in (*cautions(settings), f"Wrote {out}. Read its model card, docs/README.md, before you send it."):
         logger.info(line)
     return out
+
+
+def _shared_settings(model: Model) -> Settings:
+    """The share of positive validation breasts must not give away a count that the card withholds."""
+    settings, own = model.settings, model.folder.read_datalist()
+    if not (settings.outcome and settings.outcome.prevalence):
+        return settings.changed()
+    is_withheld = own and None in section_counts(own.items("validation"), settings.task)
+    rounded = float(f"{settings.outcome.prevalence:.3g}")
+    return settings.changed(outcome={"prevalence": None if is_withheld or rounded == 1 else rounded})
 
 
 def _scored_test_breasts(

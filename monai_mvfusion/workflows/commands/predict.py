@@ -37,8 +37,10 @@ def predict(
         ids = as_ids(ids | {"output_dir": out, "bundle_root": opened.folder.root})
         parser = bundle.parse(["inference.json"], ids, configs=opened.configs)
         if Path(source).is_dir():
-            options = {"classes": opened.settings.class_names} if "labels" in (index_options or {}) else {}
-            parser["breasts"] = distributed.from_leader(lambda: find_breasts(source, **options | (index_options or {})))
+            options = dict(index_options or {})
+            if "labels" in options:
+                options.setdefault("classes", opened.settings.class_names)
+            parser["breasts"] = distributed.from_leader(lambda: find_breasts(source, **options))
         else:
             parser["datalist"] = Path(source)
         return bundle.run(parser, "inference")
