@@ -45,9 +45,10 @@ def phantoms(tmp_path_factory):
 def trained_run(phantoms, tmp_path_factory):
     """A run that has learned the lesion. Tests that change it take `run_copy`."""
     from monai_mvfusion.workflows import train
+    from tests.support import TRAINED
 
     run = tmp_path_factory.mktemp("trained") / "run #1 $é"
-    train(phantoms / "list.json", run, epochs=3, image_size=[96, 48], learning_rate=5e-4)
+    train(phantoms / "list.json", run, **TRAINED)
     (run / "models" / "latest.pt").unlink()
     return run
 

@@ -7,7 +7,10 @@ from contextlib import contextmanager, suppress
 import pytest
 import torch
 
-TINY = {"epochs": 2, "image_size": [32, 32], "pretrained": False, "batch_size": 16}
+# How `trained_run` is trained: the default recipe on small images.
+TRAINED = {"image_size": [96, 48]}
+# For mechanics that hold for any network. With no pretrained weights, it is trained whole.
+TINY = {"backbone": "test_resnet", "epochs": 2, "image_size": [32, 32], "pretrained": False, "batch_size": 16}
 
 
 def flags(ids):

@@ -13,7 +13,7 @@ from monai_mvfusion.errors import InputError
 from monai_mvfusion.training import distributed
 from monai_mvfusion.workflows import Settings, evaluate, init, launch, open_model, overrides, predict, train
 from monai_mvfusion.workflows.bundle import parse, requested_settings, resolve
-from tests.support import TINY, flags, probabilities, python, read_rows, snapshot
+from tests.support import TINY, TRAINED, flags, probabilities, python, read_rows, snapshot
 
 pytestmark = pytest.mark.filterwarnings("ignore:parsing config_file")
 
@@ -94,7 +94,7 @@ def test_the_stock_command_refuses_a_mistyped_override_in_one_line(bundle):
 )
 def test_the_stock_command_ignores_no_override(run_copy, phantoms, ids, message, monkeypatch):
     monkeypatch.chdir(run_copy)
-    trained = {"datalist": str(phantoms / "list.json"), "epochs": 3, "image_size": [96, 48], "learning_rate": 5e-4}
+    trained = {"datalist": str(phantoms / "list.json")} | TRAINED
     with pytest.raises(RuntimeError) as refusal:
         monai.bundle.run(
             "training", config_file=str(run_copy / "configs" / "train.json"), logging_file=False, **trained | ids
@@ -123,9 +123,9 @@ def test_monai_load_gives_the_trained_network_whatever_its_shape(phantoms, tmp_p
 
 def learning_rates(names, phantoms, tmp_path, **ids):
     """The rate at each epoch's first step, from the config's own trainer with the network's work left out."""
-    ids |= {"datalist": phantoms / "list.json", "bundle_root": tmp_path, "pretrained": False}
+    ids = {"datalist": phantoms / "list.json", "bundle_root": tmp_path} | ids
     parser = parse(names, ids)
-    parser["train::handlers"] = [parser["train::handlers::3"]]
+    parser["train::handlers"] = [part for part in parser["train::handlers"] if "lr_scheduler" in part][:1]
     parser["train::trainer::iteration_update"] = "$lambda engine, batch: engine.optimizer.step()"
     parser["train::dataloader"] = [0, 1]
     trainer, rates = resolve(parser, "train::trainer"), []
@@ -135,7 +135,7 @@ def learning_rates(names, phantoms, tmp_path, **ids):
 
 
 def test_the_papers_recipe(phantoms, tmp_path):
-    optimizer, rates = learning_rates(["train.json", "paper.json"], phantoms, tmp_path)
+    optimizer, rates = learning_rates(["train.json", "paper.json"], phantoms, tmp_path, pretrained=False)
     assert isinstance(optimizer, torch.optim.SGD)
     assert rates == pytest.approx([1e-3] * 20 + [1e-4] * 20 + [1e-5] * 20 + [1e-6] * 20 + [1e-7] * 120)
     chosen = requested_settings("paper", {}).choices()
@@ -145,9 +145,10 @@ def test_the_papers_recipe(phantoms, tmp_path):
 
 def test_the_default_schedule_warms_up_and_decays(phantoms, tmp_path):
     _, rates = learning_rates(["train.json"], phantoms, tmp_path, epochs=20)
-    assert rates[0] < rates[1] < rates[2] == pytest.approx(2e-4)
+    peak = requested_settings("default", {}).recipe.learning_rate
+    assert rates[0] < rates[1] < rates[2] == pytest.approx(peak)
     assert rates[2:] == sorted(rates[2:], reverse=True)
-    assert rates[11] == pytest.approx(1e-4)
+    assert rates[11] == pytest.approx(peak / 2)
 
 
 def test_every_config_is_on_record_so_that_later_releases_do_not_call_it_edited():

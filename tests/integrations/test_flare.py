@@ -35,7 +35,7 @@ from monai_mvfusion.runs.settings import Settings
 from monai_mvfusion.training import ClassFocalLoss
 from tests.evaluation.cases import as_logits
 
-TINY = {"image_size": [64, 32], "pretrained": False}
+TINY = {"backbone": "test_resnet", "image_size": [64, 32], "pretrained": False}
 
 
 @pytest.fixture(scope="module")
@@ -197,7 +197,7 @@ def test_the_job_has_the_defaults_for_real_images_and_no_path_or_code(tmp_path):
     job = write_job(["north", "south"], tmp_path / "job", pretrained=False)
     plan = read_json(job / "app_server" / "config" / "plan.json")
     assert plan["rounds"] == plan["settings"]["recipe"]["epochs"]
-    assert plan["settings"]["preprocessing"]["image_size"] == [1024, 512]
+    assert plan["settings"]["preprocessing"]["image_size"] == [672, 336]
     assert {file.suffix for file in job.rglob("*.*")} == {".json", ".pt"}
     assert not any(tmp_path.name in file.read_text() for file in job.rglob("*.json"))
 

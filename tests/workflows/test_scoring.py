@@ -159,7 +159,7 @@ def test_an_untrained_or_damaged_bundle_says_so(run_copy, phantoms, tmp_path):
         ({"format": 3}, "Upgrade the package"),
         ({"preprocessing": settings["preprocessing"] | {"version": 99}}, "Upgrade the package"),
         ({"threshold": "$1"}, r"settings\.json: threshold cannot be"),
-        ({"network": settings["network"] | {"fusion_point": "last"}}, "does not fit the network"),
+        ({"network": settings["network"] | {"aggregation": "average"}}, "does not fit the network"),
     ]:
         file.write_text(json.dumps(settings | change))
         refused(run_copy, message)

@@ -14,9 +14,7 @@ from monai_mvfusion import configs, console
 from monai_mvfusion.cohort.datalist import load_datalist
 from monai_mvfusion.errors import InputError
 from monai_mvfusion.workflows import Predictor, Settings, checkpoints, train
-from tests.support import TINY, open_to_others, same_weights, snapshot
-
-TRAINED = {"epochs": 3, "image_size": [96, 48], "learning_rate": 5e-4}
+from tests.support import TINY, TRAINED, open_to_others, same_weights, snapshot
 
 
 def edited_list(phantoms, tmp_path, edit):
@@ -87,7 +85,7 @@ def test_a_full_disk_is_explained_and_a_damaged_checkpoint_is_refused(phantoms, 
     write = Path.write_bytes
 
     def fill_up(path, content):
-        if len(content) > 100e6 and (tmp_path / "models" / "latest.pt").exists():
+        if (tmp_path / "models" / "latest.pt").exists() and b"lr_scheduler" in content:
             write(path, content[:100])
             raise OSError(errno.ENOSPC, "No space left on device")
         return write(path, content)
@@ -227,7 +225,7 @@ def test_a_second_process_on_a_live_run_is_refused(phantoms, tmp_path):
         ({"fusion_point": "post", "batch_size": 1}, "batch norm needs two"),
         ({"backbone": "hf-hub:timm/resnet18.a1_in1k"}, "no source or path"),
         ({"backbone": "test_maxvit"}, "test_maxvit cannot be cut in two"),
-        ({"blocks": 9}, "this backbone has 8"),
+        ({"blocks": 13}, "this backbone has 12"),
         ({"pretrained": "absent.safetensors"}, "no such weights file"),
         ({"network": "resnet34"}, "--network"),
     ],
