@@ -44,6 +44,9 @@ def test_the_readme_and_the_pages_that_use_its_run(desk):
     run_commands(desk, "README.md")
     assert (desk / "evaluation" / "report.html").exists() and list(desk.glob("predictions/heatmaps/*.png"))
     (desk / "model.zip").unlink()
+    shutil.rmtree(desk / "predictions")
+    run_commands(desk, "docs/findings.md")
+    assert (desk / "predictions" / "findings.csv").exists()
     run_commands(desk, "docs/sharing.md")
     assert (desk / "tuned-run" / "models" / "model.pt").exists() and list(desk.glob("predictions/dicom/*.dcm"))
 
