@@ -130,5 +130,5 @@ def _score(settings: Settings, probabilities: list[float] | None, status: str) -
     score = {"probability": None, "prediction": None}
     if probabilities:
         score = settings.task.score(probabilities, settings.thresholds)
-    note = {"note": DEMO_NOTE} if settings.demo else {}
-    return score | {"status": status} | note
+    note = DEMO_NOTE if settings.demo else settings.starter_note
+    return score | {"status": status} | ({"note": note} if note else {})

@@ -5,6 +5,7 @@ from collections.abc import Callable
 from contextlib import nullcontext
 from dataclasses import dataclass
 from functools import cache
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -15,7 +16,7 @@ from monai_mvfusion.errors import InputError, suggest
 from monai_mvfusion.files import StrPath
 from monai_mvfusion.networks.convolutional import split_convolutional
 from monai_mvfusion.networks.gray import Colours
-from monai_mvfusion.networks.pretrained import load_pretrained
+from monai_mvfusion.networks.pretrained import hub_file, load_pretrained
 from monai_mvfusion.networks.stages import CannotSplitError, Stage
 from monai_mvfusion.networks.transformer import split_transformer
 
@@ -65,6 +66,12 @@ def build_backbone(
             f"The backbone {name} cannot be cut in two: {error}. ResNets, ConvNeXt, EfficientNet, DINOv2 and other "
             "plain ViTs can."
         ) from error
+
+
+def hub_weights(name: str) -> Path:
+    """The file that `pretrained=True` reads."""
+    with NoRandomWeights():
+        return hub_file(_create(name), name)
 
 
 @cache

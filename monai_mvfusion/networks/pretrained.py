@@ -24,7 +24,7 @@ Weights = dict[str, torch.Tensor]
 
 def load_pretrained(model: Any, name: str, file: StrPath | None, colours: Colours) -> None:
     """Fill all of a timm model but its head, from the hub if there is no `file`."""
-    path = _download(_hub_name(model, name)) if file is None else Path(file)
+    path = hub_file(model, name) if file is None else Path(file)
     parts = {*body_of(model), *dict(model.named_parameters(recurse=False))}
     wanted = {
         key: value
@@ -54,6 +54,11 @@ def load_pretrained(model: Any, name: str, file: StrPath | None, colours: Colour
         keys = "; ".join(listed)
         raise InputError(f"{path} does not hold the weights of {name}, under timm's names. Its keys: {keys}.")
     model.load_state_dict({key: found[key] for key in wanted}, strict=False)
+
+
+def hub_file(model: Any, name: str) -> Path:
+    """The file of a timm model's published weights, which is downloaded unless the hub's cache has it."""
+    return _download(_hub_name(model, name))
 
 
 def read_weights(path: Path) -> Weights:

@@ -46,7 +46,7 @@ def write_dicom_results(
     Args:
         row: its `findings`, if it has any, become points in the report.
         overlays: uint8 RGB pictures by view, each the size of its source image.
-        model: `name`, `version`, `threshold`, `class_names` and `demo`.
+        model: `name`, `version`, `threshold`, `class_names`, `demo`, and perhaps a `caution` for every result.
     """
     if row["probability"] is None:
         return []
@@ -81,7 +81,7 @@ def _structured_report(row: Mapping[str, Any], views: Mapping[str, Dataset], mod
         ],
         source_images=[hd.sr.SourceImageForMeasurementGroup(s.SOPClassUID, s.SOPInstanceUID) for s in sources],
     )
-    comment = f"{_marking(model)}. Status: {row['status']}"
+    comment = f"{_warning(model)}. Status: {row['status']}"
     breast[0].ContentSequence.append(hd.sr.TextContentItem(codes.DCM.Comment, comment, "CONTAINS"))
     points = [_point(finding, views[finding["view"]], row["laterality"]) for finding in row.get("findings", ())]
     device = hd.sr.DeviceObserverIdentifyingAttributes(uid=derived_uid(_PRODUCT), name=_PRODUCT)
@@ -138,7 +138,7 @@ def _numbers(row: Mapping[str, Any], model: Mapping[str, Any]) -> list[tuple[Cod
 def _secondary_capture(
     row: Mapping[str, Any], view: str, rgb: np.ndarray, source: Dataset, model: Mapping[str, Any]
 ) -> Dataset:
-    note = _marking(model) if row["status"] == "ok" else f"{_marking(model)}. See the status in the report"
+    note = _warning(model) if row["status"] == "ok" else f"{_warning(model)}. See the status in the report"
     capture = hd.sc.SCImage(
         with_note(rgb, note),
         photometric_interpretation="RGB",
@@ -155,7 +155,7 @@ def _secondary_capture(
     capture.ConversionType = "WSD"
     capture.BodyPartExamined = "BREAST"
     score = f"{'Grade' if 'probabilities' in row else 'Probability'} {grade(row):.3f}"
-    capture.ImageComments = f"{_marking(model)}. {score}. Status: {row['status']}"
+    capture.ImageComments = f"{_warning(model)}. {score}. Status: {row['status']}"
     capture.DerivationDescription = "The model's heat and findings over the source image"
     reference = Dataset()
     reference.ReferencedSOPClassUID, reference.ReferencedSOPInstanceUID = source.SOPClassUID, source.SOPInstanceUID
@@ -180,6 +180,10 @@ def _new_series(number: int, subject: str, model: Mapping[str, Any]) -> dict[str
 
 def _marking(model: Mapping[str, Any]) -> str:
     return f"{'DEMONSTRATION' if model['demo'] else 'RESEARCH'}, not for clinical use"
+
+
+def _warning(model: Mapping[str, Any]) -> str:
+    return f"{_marking(model)}. {model['caution']}" if model.get("caution") else _marking(model)
 
 
 def _long_string(text: str) -> str:

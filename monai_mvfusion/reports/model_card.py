@@ -20,12 +20,14 @@ def model_card(
     cautions: Sequence[str],
     overlap_checked: bool,
     min_group: int,
+    model: str = "MODEL.zip",
 ) -> str:
     """The card as Markdown. It shows whatever it is given, so small groups must be left out before.
 
     Args:
         cohort: for each section its patients, its breasts and the breasts of each class. None is withheld.
         subgroups: for each column, the metrics of each of its groups.
+        model: what the card's commands call the model.
     """
     cards = Environment(
         loader=PackageLoader(__package__), undefined=StrictUndefined, trim_blocks=True, keep_trailing_newline=True
@@ -40,6 +42,7 @@ def model_card(
         cautions=cautions,
         overlap_checked=overlap_checked,
         min_group=min_group,
+        model=model,
     )
 
 

@@ -1,5 +1,6 @@
 """Heat and findings drawn over the mammogram that they explain."""
 
+import textwrap
 from collections.abc import Iterable, Mapping
 from functools import cache
 from typing import Any
@@ -14,6 +15,7 @@ MARKED_SCORE = 0.1
 _MAX_OPACITY = 0.35  # the lesion must stay readable
 _RING_SHARE_OF_SIDE = 0.055
 _BLUE, _GRAY = (0, 200, 255), (170, 170, 170)
+_LINE_LENGTH = 70  # a longer line would be too small to read on a narrow picture
 _FONT = cv2.FONT_HERSHEY_SIMPLEX
 
 
@@ -63,16 +65,20 @@ def mark_findings(rgb: np.ndarray, findings: Iterable[Mapping[str, Any]], *, ste
 
 
 def with_note(rgb: np.ndarray, note: str) -> np.ndarray:
-    """A copy with one line of text along its bottom edge. The size stays, so positions still match the source."""
+    """A copy with text along its bottom edge. The size stays, so positions still match the source."""
     rows, columns = rgb.shape[:2]
-    (unit_width, _), _ = cv2.getTextSize(note, _FONT, 1, 1)
+    lines = textwrap.wrap(note, _LINE_LENGTH)
+    unit_width = max(cv2.getTextSize(line, _FONT, 1, 1)[0][0] for line in lines)
     scale = min(0.9 * columns / unit_width, max(rows / 1500, 0.4))
     thickness = max(1, round(scale))
-    (width, height), descent = cv2.getTextSize(note, _FONT, scale, thickness)
+    (_, height), descent = cv2.getTextSize(note, _FONT, scale, thickness)
+    step = height + 2 * descent
     noted = rgb.copy()
-    noted[-(height + 2 * descent + 2) :] //= 3
-    corner = ((columns - width) // 2, rows - descent - 2)
-    cv2.putText(noted, note, corner, _FONT, scale, (255, 255, 255), thickness, cv2.LINE_AA)
+    noted[-(len(lines) * step + 2) :] //= 3
+    for place, line in enumerate(reversed(lines)):
+        (width, _), _ = cv2.getTextSize(line, _FONT, scale, thickness)
+        corner = ((columns - width) // 2, rows - descent - 2 - place * step)
+        cv2.putText(noted, line, corner, _FONT, scale, (255, 255, 255), thickness, cv2.LINE_AA)
     return noted
 
 

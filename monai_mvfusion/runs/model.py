@@ -1,4 +1,4 @@
-"""A trained model, in a run or an exported zip. Only its settings and weights are taken from it."""
+"""A trained model: a run, an exported zip or the starter. Only its settings and weights are taken from it."""
 
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
@@ -20,7 +20,9 @@ from monai_mvfusion.networks.pretrained import read_weights
 from monai_mvfusion.runs.advice import model_advice
 from monai_mvfusion.runs.archive import unpack, verify_checksums
 from monai_mvfusion.runs.folder import RunFolder
-from monai_mvfusion.runs.settings import DEMO_NOTE, Settings
+from monai_mvfusion.runs.seen import Seen
+from monai_mvfusion.runs.settings import DEMO_NOTE, STARTER_NOTE, Settings
+from monai_mvfusion.runs.starter import STARTER, Starter, model_source, starters_marks
 from monai_mvfusion.runs.swap import draft_folder, files_in, swap
 from monai_mvfusion.transforms import LoadViewPaird
 
@@ -30,6 +32,10 @@ class Model:
     folder: RunFolder
     settings: Settings
     configs: Path  # the ones to run: the package's, or trusted edited ones
+
+    @property
+    def seen(self) -> Seen:
+        return seen_by(self.folder, self.settings)
 
     def network(self) -> AnyNetwork:
         """The calibrated network, in float32 on the CPU."""
@@ -45,23 +51,52 @@ class Model:
 
 @contextmanager
 def open_model(source: StrPath, *, trust: bool = False) -> Iterator[Model]:
-    """Open a run, an exported zip or an unpacked one. A zip stays unpacked in a temporary folder while it is open."""
-    source = Path(source).absolute()
-    if not source.exists():
-        raise InputError(f"{source}: no such run or exported zip.")
+    """Open a run, an exported zip, an unpacked one, or the word `starter`.
+
+    A zip or the starter lies in a temporary folder while it is open.
+    """
+    source = model_source(source)
     with ExitStack() as stack:
-        if source.is_file():
-            root = unpack(source, Path(stack.enter_context(TemporaryDirectory(prefix="mvfusion-"))))
+
+        def scratch() -> Path:
+            return Path(stack.enter_context(TemporaryDirectory(prefix="mvfusion-")))
+
+        if source == STARTER:
+            root = _assemble_starter(scratch() / STARTER)
         else:
-            root = source
+            source = Path(source).absolute()
+            if not source.exists():
+                raise InputError(f"{source}: no such run or exported zip.")
+            root = unpack(source, scratch()) if source.is_file() else source
         folder = RunFolder(root)
         configs = configs_for(root, trust=trust, shown_as=source)
         verify_checksums(root, shown_as=source)
         yield Model(folder, trained_settings(root, shown_as=source), configs)
 
 
+def _assemble_starter(root: Path) -> Path:
+    starter, folder = Starter.included(), RunFolder(root)
+    save_tensors(folder.weights, dict(starter.weights()))
+    write_text(folder.settings, starter.settings.model_dump_json(indent=1))
+    return root
+
+
+def model_settings(source: StrPath, *, trust: bool = False) -> Settings:
+    """The settings of what `open_model` takes. The starter's need no backbone."""
+    if model_source(source) == STARTER:
+        return Starter.included().settings
+    with open_model(source, trust=trust) as opened:
+        return opened.settings
+
+
+def seen_by(folder: RunFolder, settings: Settings) -> Seen:
+    """Whom a model has seen. An export lists nobody, but its settings say which starter's patients it knows."""
+    knows_no_others = settings.starter_note == STARTER_NOTE
+    return (Seen() if knows_no_others else Seen.read(folder.seen)).plus_marks(starters_marks(settings.starter))
+
+
 def load_network(model: StrPath, *, trust: bool = False) -> AnyNetwork:
-    """The trained network of a run, a `crossval` folder or an exported zip: in evaluation mode, float32, on the CPU.
+    """The network of a run, a `crossval` folder, an exported zip or "starter": in evaluation mode, float32, on the CPU.
 
     It takes `[B, 2, H, W]` from `LoadViewPaird`, with the `preprocessing` in the model's settings.json, and gives
     logits whose softmax is the calibrated probability.
@@ -74,13 +109,12 @@ def load_network(model: StrPath, *, trust: bool = False) -> AnyNetwork:
 
 
 def load_transform(model: StrPath, *, trust: bool = False) -> LoadViewPaird:
-    """The `LoadViewPaird` with the image size and the crop that a run or an exported zip was trained with.
+    """The `LoadViewPaird` with the image size and the crop that a model was trained with.
 
     >>> image = load_transform("run")({"CC": "cc.dcm", "MLO": "mlo.dcm"})["image"]
     >>> logits = load_network("run")(image[None])
     """
-    with open_model(model, trust=trust) as opened:
-        return opened.settings.preprocessing.transform()
+    return model_settings(model, trust=trust).preprocessing.transform()
 
 
 def trained_settings(root: StrPath, *, shown_as: object = None) -> Settings:
@@ -101,6 +135,8 @@ def trained_settings(root: StrPath, *, shown_as: object = None) -> Settings:
 def cautions(settings: Settings) -> list[str]:
     """What anyone who uses this model's scores must be told."""
     notes = [f"{DEMO_NOTE}."] if settings.demo else []
+    if settings.starter_note:
+        notes.append(f"{settings.starter_note}.")
     if settings.outcome and not settings.outcome.finished:
         notes.append("Training has not finished: these are the best weights so far.")
     if outcome := settings.outcome:

@@ -11,6 +11,7 @@ from monai_mvfusion.cohort.patients.links import NAMING_KINDS, Mark, connect, fo
 from monai_mvfusion.errors import ImageError
 from monai_mvfusion.files import read_json, write_json
 from monai_mvfusion.imaging import ViewCache
+from monai_mvfusion.imaging.cbis import read_cbis_name
 from monai_mvfusion.parallel import thread_map
 from monai_mvfusion.validation import Part, checked
 
@@ -43,6 +44,9 @@ class Seen:
         marks = {"trained": sorted(self.trained), "validated": sorted(self.validated)}
         write_json(path, {"format": 2, "complete": self.complete} | marks)
 
+    def plus_marks(self, trained: frozenset[str]) -> Self:
+        return type(self)(self.trained | trained, self.validated, self.complete)
+
     def plus(self, *, trained: Iterable[Item] = (), validated: Iterable[Item] = ()) -> Self:
         """With these breasts too. Their paths must be absolute: images that no audit has hashed are decoded."""
         return type(self)(self.trained | _marks(trained), self.validated | _marks(validated), self.complete)
@@ -66,6 +70,9 @@ def leave_out(items: Sequence[Item], marks: frozenset[str], *, match_ids: bool =
     looks = look_marks([*hashed, *images]) if images else [{} for _ in items]
     known.update(mark for look in looks[len(items) :] for mark in look.values())
     borne = [{*map(folded, identities(item)), *look.values()} for item, look in zip(hashed, looks, strict=False)]
+    for item, own in zip(items, borne, strict=True):
+        if name := read_cbis_name(item["patient"]):  # CBIS-DDSM's headers and folders name an image, not a patient
+            own.add(folded(("patient", name.patient)))
     groups = connect(borne)
     seen = {group for own, group in zip(borne, groups, strict=True) if not known.isdisjoint(own)}
     kept = [item for item, group in zip(items, groups, strict=True) if group not in seen]

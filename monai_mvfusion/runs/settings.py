@@ -29,10 +29,17 @@ from monai_mvfusion.validation import Count, Number, Part, checked, one_of
 
 FORMAT = 2
 DEMO_NOTE = "DEMONSTRATION: trained on phantoms, meaningless for patients"
+_FILM_MASSES = "trained on film masses, with no normal breasts or calcifications"
+STARTER_NOTE = f"STARTER: {_FILM_MASSES}, so its score is a ranking and not a risk"
+RECALIBRATED_STARTER_NOTE = (
+    f"STARTER: {_FILM_MASSES}, then recalibrated, so its score is a ranking, and a risk only for breasts like those "
+    "that it was recalibrated on"
+)
 
 
 Side = Annotated[Count, Field(ge=32, le=8192)]
 Word = Annotated[str, Field(pattern=r"^[\w .+:-]{1,80}$")]
+Hash = Annotated[str, Field(pattern=r"^[0-9a-f]{12,64}$")]
 
 
 class Network(Part):
@@ -85,7 +92,7 @@ class Recipe(Part):
     frozen_epochs: Annotated[int, Field(strict=True, ge=0)] = 0
     backbone_rate: Annotated[Number, Field(gt=0)] | None = None  # None is `learning_rate`
     keep: Annotated[str, one_of("best", "last")] = "best"
-    starter: bool = False
+    starter: bool = False  # what was asked for; `Settings.starter` has what happened
     first_weights: Word = "imagenet"  # or "random", or the hash of a file
 
     @property
@@ -121,6 +128,15 @@ class Folds(Part):
     shared_backbone: bool
 
 
+class StarterRecord(Part):
+    """Which starter a model is, or began from however indirectly. Each release may include another."""
+
+    name: Hash  # of its head
+    patients: Hash  # names the package's list of those that it has seen
+    backbone_sha256: Hash  # of the hub's file
+    itself: bool  # the model is that starter, recalibrated at most
+
+
 def installed_versions() -> dict[str, str]:
     return {"monai-mvfusion": __version__} | {name: version(name) for name in ("monai", "torch", "numpy", "pydicom")}
 
@@ -137,11 +153,19 @@ class Settings(Part):
     edited: bool = False  # the training's configs were not the package's, so `recipe` is not the whole of it
     outcome: Outcome | None = None
     folds: Folds | None = None
+    starter: StarterRecord | None = None
     versions: dict[Word, Word] = Field(default_factory=installed_versions)
 
     @property
     def task(self) -> Task:
         return Task(self.class_names)
+
+    @property
+    def starter_note(self) -> str | None:
+        """What goes with every score of the starter itself. A model that was trained on from it has none."""
+        if not (self.starter and self.starter.itself):
+            return None
+        return RECALIBRATED_STARTER_NOTE if self.outcome and self.outcome.recalibrated_on else STARTER_NOTE
 
     @property
     def thresholds(self) -> tuple[float, ...]:
@@ -214,6 +238,8 @@ class Settings(Part):
             yield f"the classes were {self.task} and are now {wanted.task}"
         if self.folds and not wanted.folds:
             yield "it is a cross-validation"
+        if bool(self.starter) != bool(wanted.starter):
+            yield f"it {'began' if self.starter else 'did not begin'} from the starter"
         stored = self.choices()
         for name, value in wanted.choices().items():
             if stored[name] != value:

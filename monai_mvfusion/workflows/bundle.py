@@ -10,6 +10,7 @@ from monai.bundle import ConfigParser
 from monai_mvfusion.configs import CONFIGS, PRESETS
 from monai_mvfusion.errors import InputError, check_choice
 from monai_mvfusion.runs.settings import Settings
+from monai_mvfusion.runs.starter import STARTER
 from monai_mvfusion.validation import checked
 from monai_mvfusion.workflows import overrides
 
@@ -57,4 +58,6 @@ def as_ids(ids: dict[str, Any]) -> dict[str, Any]:
     """Turn paths into `Path`s: a config would read `$`, `@`, `%` and `#` in their text as its own syntax."""
     kinds: dict[str, Any] = dict.fromkeys(overrides.PATH_IDS, Path | None)
     kinds["pretrained"] = bool | Path
+    if ids.get("start_from") == STARTER:
+        del kinds["start_from"]
     return {name: checked(kinds[name], value, name=name) if name in kinds else value for name, value in ids.items()}

@@ -12,10 +12,10 @@ from monai_mvfusion.files import StrPath
 from monai_mvfusion.inference.prevalence import restating
 from monai_mvfusion.inference.scores import Score, score_each_view
 from monai_mvfusion.runs.folder import RunFolder
-from monai_mvfusion.runs.model import trained_settings
+from monai_mvfusion.runs.model import seen_by, trained_settings
 from monai_mvfusion.runs.outputs import Outputs
 from monai_mvfusion.runs.results import EVIDENCE_FILES, EVIDENCE_PATTERNS, training_sections, write_evidence
-from monai_mvfusion.runs.seen import UNKNOWN_OVERLAP, Seen, leave_out
+from monai_mvfusion.runs.seen import UNKNOWN_OVERLAP, leave_out
 from monai_mvfusion.runs.settings import Settings
 from monai_mvfusion.training import distributed
 from monai_mvfusion.validation import checked
@@ -84,12 +84,14 @@ def evaluate_to_folder(
 ) -> dict[str, Any]:
     """Write metrics.json, report.html and their tables, and return the metrics. `items` are breasts of `listed`."""
     folder = RunFolder(Path(bundle_root))
-    settings, seen = trained_settings(folder.root), Seen.read(folder.seen)
+    settings = trained_settings(folder.root)
+    seen = seen_by(folder, settings)
     if not items:
         raise InputError("This model holds no data list, so name one: mvfusion evaluate MODEL LIST.json --out DIR")
     items, known = leave_out(items, seen.trained | seen.validated, match_ids=match_ids)
     left_out = {"patients": len({item["patient"] for item in known}), "breasts": len(known), "checked": seen.complete}
-    notes = [f"Left out {left_out['patients']} patients ({len(known)} breasts) that the run trained or validated on."]
+    who = "the model or its starter" if settings.starter and not settings.starter.itself else "the run"
+    notes = [f"Left out {left_out['patients']} patients ({len(known)} breasts) that {who} trained or validated on."]
     if not items:
         raise InputError(f"{notes[0]} None remains. If these are other people with equal IDs, pass --match-ids False.")
     if not seen.complete:

@@ -101,7 +101,8 @@ class Explainer:
                 captures[view.name] = view.drawn_on(display_of(image, full_size=True))
         if self.heatmaps:
             decision, task = self.settings.class_names[row["prediction"]], self.settings.task
-            score = f"{'probability' if task.binary else 'grade'} {grade(row):.3f}"
+            kind = "probability" if task.binary else "grade"
+            score = f"{'score' if self.settings.starter_note else kind} {grade(row):.3f}"
             note = f"{decision[0].upper()}{decision[1:]}: {score}, {self.settings.threshold_text}. "
             note += row.get("note", "Research only")
             for name, picture in pictures.items():
@@ -110,6 +111,7 @@ class Explainer:
         if self._write_dicom:
             model = {"name": "monai-mvfusion", "version": self._version}
             model |= self.settings.model_dump(include={"threshold", "class_names", "demo"})
+            model["caution"] = self.settings.starter_note
             row = row | {"findings": findings_of(views)}
             try:
                 written += self._write_dicom(self.out / "dicom", row, overlays=captures, model=model)

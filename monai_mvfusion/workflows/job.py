@@ -1,6 +1,7 @@
 """One training of one run folder: what was asked for, checked before the first epoch."""
 
 import logging
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -8,7 +9,7 @@ from typing import Any
 
 import torch
 
-from monai_mvfusion.cohort.datalist import load_datalist
+from monai_mvfusion.cohort.datalist import Item, load_datalist
 from monai_mvfusion.configs import CONFIGS
 from monai_mvfusion.errors import InputError
 from monai_mvfusion.files import StrPath, sha256
@@ -16,11 +17,13 @@ from monai_mvfusion.networks.backbones import check_backbone
 from monai_mvfusion.networks.pretrained import read_checkpoint
 from monai_mvfusion.runs.advice import warn_of_small_sections
 from monai_mvfusion.runs.folder import RunFolder
-from monai_mvfusion.runs.model import load_weights, open_model
+from monai_mvfusion.runs.model import load_weights, model_settings, open_model
 from monai_mvfusion.runs.resume import HOW_TO_REPLACE, Claim, Stored
 from monai_mvfusion.runs.seen import UNKNOWN_OVERLAP, Seen, leave_out
-from monai_mvfusion.runs.settings import Settings
+from monai_mvfusion.runs.settings import Settings, StarterRecord
+from monai_mvfusion.runs.starter import STARTER, Starter, model_source, say_it_stays_out, starters_marks
 from monai_mvfusion.runs.training_data import TrainingData, phantom_datalist
+from monai_mvfusion.task import Task
 from monai_mvfusion.training import distributed
 from monai_mvfusion.validation import checked
 
@@ -34,15 +37,15 @@ class Parent:
     weights: dict[str, torch.Tensor]
     digest: str
     seen: Seen
+    starter: StarterRecord | None
 
 
 def can_freeze(pretrained: bool | StrPath, start_from: StrPath | None, trust: bool) -> bool:
     """For train.json. Random weights are not worth freezing, and a model that was trained whole is tuned whole."""
     if not start_from:
         return bool(checked(bool | Path, pretrained, name="pretrained"))
-    source = checked(Path, start_from, name="start_from")
-    with open_model(source, trust=checked(bool, trust, name="trust")) as parent:
-        return parent.settings.recipe.frozen
+    source = model_source(start_from, name="start_from")
+    return model_settings(source, trust=checked(bool, trust, name="trust")).recipe.frozen
 
 
 class TrainingJob:
@@ -69,12 +72,13 @@ class TrainingJob:
         self.requested = requested
         self.datalist: Path | None = checked(Path | None, datalist, name="datalist")
         self.dataset_dir: Path | None = checked(Path | None, dataset_dir, name="dataset_dir")
-        self.start_from: Path | None = checked(Path | None, start_from, name="start_from")
+        self.start_from = None if start_from is None else model_source(start_from, name="start_from")
         self.pretrained: bool | Path = checked(bool | Path, pretrained, name="pretrained")
         self.overwrite: bool = checked(bool, overwrite, name="overwrite")
         self.trust: bool = checked(bool, trust, name="trust")
         self.match_ids: bool = checked(bool, match_ids, name="match_ids")
         self.stored: Stored | None = None
+        self._from_starter: dict[str, torch.Tensor] = {}
         self.fingerprint: dict[str, Any] = {}
         self.old_logs = self.folder.event_files  # before this training adds its own
         self._claim = Claim(self.folder, config_dir=self.config_dir, overwrite=self.overwrite)
@@ -121,23 +125,49 @@ class TrainingJob:
             if model.configs != CONFIGS:
                 logger.warning(f"Only the weights of {self.start_from} are used here, not its edited configs.")
             weights = model.network().state_dict()
-            if model.settings.task != self.data.datalist.task:
-                logger.info(f"{self.start_from} tells {model.settings.task} apart, so its last layer starts afresh.")
-                weights = {name: value for name, value in weights.items() if not name.startswith("classifier.")}
-            return Parent(weights, sha256(model.folder.weights), Seen.read(model.folder.seen))
+            weights = _for_task(weights, model.settings.task, self.data.datalist.task, whose=str(self.start_from))
+            # The starter's file is put together on each machine, and its last bits can differ between processors.
+            record = model.settings.starter
+            digest = record.name if record and self.start_from == STARTER else sha256(model.folder.weights)
+            return Parent(weights, digest, model.seen, record)
 
     @property
     def seen(self) -> Seen:
-        return (self.parent.seen if self.parent else Seen()).plus(
-            trained=self.data.training, validated=self.data.validation
-        )
+        before = self.parent.seen if self.parent else Seen(starters_marks(self.requested.starter))
+        return before.plus(trained=self.data.training, validated=self.data.validation)
 
     def with_first_weights(self, network: torch.nn.Module) -> torch.nn.Module:
         if self.parent:
             network.load_state_dict(network.state_dict() | self.parent.weights)
         elif self.describes_stored_model:
             load_weights(network, self.folder.weights)
+        elif self._from_starter:
+            network.load_state_dict(network.state_dict() | self._from_starter)
         return network
+
+    def settle(self, task: Task, breasts: Sequence[Item]) -> Settings:
+        """Complete `requested` with the classes, and with where the first weights for these breasts come from."""
+        self.requested = self.requested.for_task(task).changed(recipe={"first_weights": self._first_weights()})
+        record = self.parent.starter if self.parent else None
+        if starter := self._fitting_starter(breasts):
+            logger.info("This training begins from the starter. Pass --starter False to do without it.")
+            self._from_starter = _for_task(starter.first_weights(), starter.settings.task, task, whose="The starter")
+            record = starter.record
+        self.requested = self.requested.changed(starter=record and record.model_dump() | {"itself": False})
+        return self.requested
+
+    def _fitting_starter(self, breasts: Sequence[Item]) -> Starter | None:
+        if not self.requested.recipe.starter or self.start_from == STARTER:
+            return None
+        if self.start_from:
+            say_it_stays_out("--start-from gives the first weights")
+            return None
+        starter = Starter.included()
+        reason = starter.why_unfit(self.requested, self.pretrained)
+        if reason := reason or starter.why_not_for(breasts, match_ids=self.match_ids):
+            say_it_stays_out(reason)
+            return None
+        return starter
 
     def open(self, wiring_edits: str | None = None) -> None:
         """Make every check, and claim the folder."""
@@ -146,9 +176,8 @@ class TrainingJob:
             self._refuse_real_model()
             logger.info("No --datalist was given, so this trains a demonstration model on made-up phantoms.")
         datalist = self.data.datalist
-        wanted = self.requested = self.requested.for_task(datalist.task).changed(
-            demo=datalist.demo, edited=wiring_edits is not None, recipe={"first_weights": self.first_weights()}
-        )
+        settled = self.settle(datalist.task, datalist.resolved())
+        wanted = self.requested = settled.changed(demo=datalist.demo, edited=wiring_edits is not None)
         try:
             stored = distributed.from_leader(lambda: self._claim.take(wanted, datalist))
             recipe = wanted.recipe
@@ -160,6 +189,8 @@ class TrainingJob:
             self.close()
             raise
         self.stored = stored if same else Stored()
+        if self.stored.best and self.stored.checkpoint:  # the package may include another starter by now
+            self.requested = wanted.changed(starter=self.stored.best.starter)
         if not self.seen.complete:
             logger.info(UNKNOWN_OVERLAP)
         torch.manual_seed(wanted.recipe.seed)
@@ -192,10 +223,17 @@ class TrainingJob:
         if not self.overwrite and self.describes_stored_model and not self.settings.demo:
             raise InputError(f"{self.folder.root} holds a real model, and no --datalist was given. {HOW_TO_REPLACE}")
 
-    def first_weights(self) -> str:
+    def _first_weights(self) -> str:
         if self.parent:
             return f"sha256:{self.parent.digest[:16]}"
         if isinstance(self.pretrained, Path):
             read_checkpoint(self.pretrained)
             return f"sha256:{sha256(self.pretrained)[:16]}"
         return "imagenet" if self.pretrained else "random"
+
+
+def _for_task(weights: dict[str, torch.Tensor], learned: Task, wanted: Task, *, whose: str) -> dict[str, torch.Tensor]:
+    if learned == wanted:
+        return weights
+    logger.info(f"{whose} tells {learned} apart, so its last layer starts afresh.")
+    return {name: value for name, value in weights.items() if not name.startswith("classifier.")}

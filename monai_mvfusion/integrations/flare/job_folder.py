@@ -7,6 +7,7 @@ from typing import Any
 
 import torch
 
+from monai_mvfusion.cohort.datalist import Item
 from monai_mvfusion.errors import InputError, flag
 from monai_mvfusion.files import StrPath, read_json, require_empty, write_json, write_text
 from monai_mvfusion.integrations.flare.protocol import TASKS, Plan
@@ -29,6 +30,7 @@ def write_job(
     rounds: int | None = None,
     preset: str = "default",
     classes: str | Sequence[str] = DEFAULT_TASK.classes,
+    breasts: Sequence[Item] = (),
     **ids: Any,
 ) -> Path:
     """Write the job for the NVFlare clients named `sites`. It holds no code, and no site's paths.
@@ -36,7 +38,8 @@ def write_job(
     Args:
         rounds: how often weights are averaged; after every epoch by default. Without `epochs`, a round is one epoch.
         classes: the two that the sites' lists have.
-        ids: train.json's IDs for the network, the preprocessing and the recipe, and `pretrained`.
+        breasts: those of the sites, if they are at hand. The starter stays out if it has seen any of them.
+        ids: train.json's IDs for the network, the preprocessing and the recipe, `pretrained` and `match_ids`.
     """
     out = Path(out).absolute()
     require_empty(out)
@@ -45,17 +48,17 @@ def write_job(
     # Naming any data list selects the defaults for real images. It is never opened.
     parser = bundle.parse(preset_configs(preset), as_ids(ids) | {"datalist": out, "bundle_root": out})
     job = bundle.resolve(parser, "job")
-    if foreign := sorted(ids.keys() - job.requested.choices().keys() - {"pretrained"}):
+    if foreign := sorted(ids.keys() - job.requested.choices().keys() - {"pretrained", "match_ids"}):
         raise InputError(
             f"{flag(foreign[0])} cannot be set for a federation, which takes --pretrained and the settings of the "
             "network, the images and the recipe."
         )
-    settings = job.requested.for_task(Task.parse(classes)).changed(recipe={"first_weights": job.first_weights()})
+    settings = job.settle(Task.parse(classes), breasts)
     plan = checked(Plan, {"settings": settings, "rounds": rounds or settings.recipe.epochs, "sites": sites}, where="")
     plan.checked()
     job.check_request()
     torch.manual_seed(settings.recipe.seed)
-    network = bundle.resolve(parser, "network_def")
+    network = job.with_first_weights(bundle.resolve(parser, "network_def"))
 
     server, site = out / "app_server" / "config", out / "app_site" / "config"
     save_tensors(server / FIRST_WEIGHTS, dict(network.state_dict()), private=False)

@@ -46,15 +46,17 @@ def federate(datalists: Sequence[StrPath], out: StrPath, *, overwrite: bool = Fa
     lists = {f"site-{number}": Path(path).absolute() for number, path in enumerate(datalists, 1)}
     _check_target(target, lists, overwrite=overwrite)
     hardware = {name: str(options.pop(name)) for name in ("device", "precision") if name in options}
-    task = load_datalist(lists["site-1"]).task
-    options["classes"] = task.classes
+    listed = [load_datalist(path) for path in lists.values()]
+    task = listed[0].task
+    options |= {"classes": task.classes, "breasts": [item for own in listed for item in own.resolved()]}
+    local = hardware | {"match_ids": options.get("match_ids", True)}
 
     # Not under `out`: the simulator empties its workspace, and cannot take a path with a space.
     with TemporaryDirectory(prefix="mvfusion-") as scratch:
         job, workspace = write_job(list(lists), Path(scratch, "job"), **options), Path(scratch, "workspace")
         recipe = read_plan(job / "app_server" / "config").settings.recipe
         seen = _check_lists(list(lists.values()), task, single_views=recipe.single_views)
-        write_json(workspace / SITE_FILE, {site: {"datalist": str(path)} | hardware for site, path in lists.items()})
+        write_json(workspace / SITE_FILE, {site: {"datalist": str(path)} | local for site, path in lists.items()})
         write_json(workspace / "local" / "resources.json", {"format_version": 2, "class_allow_list": [COMPONENTS]})
         with locked(target.root):
             _check_target(target, lists, overwrite=overwrite)

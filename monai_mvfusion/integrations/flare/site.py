@@ -17,7 +17,9 @@ from monai_mvfusion.integrations.flare.histogram import MarginCounts
 from monai_mvfusion.integrations.flare.protocol import Arrays, Message, Plan, as_arrays, with_arrays
 from monai_mvfusion.runs.folder import mark_private
 from monai_mvfusion.runs.model import save_model
+from monai_mvfusion.runs.seen import leave_out
 from monai_mvfusion.runs.settings import Settings
+from monai_mvfusion.runs.starter import starters_marks
 from monai_mvfusion.training.distributed import unwrap
 from monai_mvfusion.training.metrics import margins_of
 from monai_mvfusion.validation import Part, checked
@@ -39,6 +41,7 @@ class LocalChoices(Part):
     dataset_dir: Path | None = None
     device: str = "auto"
     precision: str = "auto"
+    match_ids: bool = True
 
     @classmethod
     def ids(cls, file: Path, site: str) -> dict[str, Any]:
@@ -82,11 +85,19 @@ class Site:
             raise InputError(f"The job is for monai-mvfusion {wanted}, and this site has {__version__}. Install that.")
         shared = {name: value for name, value in settings.choices().items() if name not in ("version", "first_weights")}
         local = LocalChoices.ids(self.workspace / SITE_FILE, self.name) | {"bundle_root": folder, "pretrained": False}
+        local["starter"] = False  # the server sends the first weights
         self.parser = bundle.parse(preset_configs(settings.recipe.preset), shared | local)
         self.parser["keeps_best_epoch"] = False  # the averaged model gets validated and kept, not a site's own
         self.hardware = bundle.resolve(self.parser, "hardware")
         self.job = bundle.resolve(self.parser, "job")
         settings.task.require_same(self.job.data.datalist.task, whose=f"the list of {self.name}")
+        marks = starters_marks(settings.starter)
+        if known := leave_out(self.job.data.validation, marks, match_ids=self.job.match_ids)[1]:
+            raise InputError(
+                f"The job begins from the starter, which has seen {len(known)} of this site's validation breasts. "
+                "Have it written again with --starter False or, if they are other people with equal IDs, add "
+                f'"match_ids": false to this site\'s entry in {SITE_FILE}.'
+            )
         self.job.open()
         self.job.close()  # no other job has this folder's name
         mark_private(folder)

@@ -32,7 +32,7 @@ def train_round(workspace: Workspace, options: Mapping[str, Any]) -> dict[str, A
     require_enough(workspace.labels.rows.values(), task)
     parent = workspace.served_model()
     with open_model(parent, trust=workspace.trust) as model:
-        seen, recipe = Seen.read(model.folder.seen), model.settings.recipe
+        seen, recipe = model.seen, model.settings.recipe
 
     # Through the index, which refuses IDs that cannot carry a split and finds one image under two patients.
     indexed = build_datalist(

@@ -5,12 +5,12 @@ import threading
 from collections.abc import Iterable, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from monai_mvfusion.cohort.datalist import Item
+from monai_mvfusion.files import StrPath
 from monai_mvfusion.integrations.label.workspace import Workspace, for_reply
 from monai_mvfusion.runs.model import cautions
 from monai_mvfusion.task import grade
@@ -31,7 +31,7 @@ class ServedModel:
     def __init__(self, workspace: Workspace) -> None:
         self.workspace = workspace
         self._worker = ThreadPoolExecutor(1)
-        self._source: Path | None = None
+        self._source: StrPath | None = None
         self._predictor: Predictor
         self._about: dict[str, Any] = {}
         self._scores: dict[str, Item] = {}

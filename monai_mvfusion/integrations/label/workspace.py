@@ -5,9 +5,9 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any, Literal
 
-from pydantic import BaseModel
+from pydantic import BaseModel, Field
 
 from monai_mvfusion.cohort.datalist import Item, load_datalist
 from monai_mvfusion.cohort.index import find_breasts
@@ -15,6 +15,7 @@ from monai_mvfusion.errors import InputError
 from monai_mvfusion.files import StrPath, create_file, locked, require_empty, sha256
 from monai_mvfusion.integrations.label.store import LabelStore
 from monai_mvfusion.runs.folder import RunFolder, mark_private
+from monai_mvfusion.runs.starter import model_source
 from monai_mvfusion.task import Task
 from monai_mvfusion.workflows import Settings, open_model
 from monai_mvfusion.workflows.explanations import breast_name
@@ -27,7 +28,7 @@ class Workspace(BaseModel):
 
     folder: Path
     studies: Path
-    first_model: Path
+    first_model: Annotated[Literal["starter"] | Path, Field(union_mode="left_to_right")]
     digest: str  # of the first model's weights
     classes: tuple[str, ...]
     trust: bool
@@ -71,7 +72,7 @@ class Workspace(BaseModel):
                 return run
         return None
 
-    def served_model(self) -> Path:
+    def served_model(self) -> StrPath:
         return self.last_round() or self.first_model
 
     def next_round(self) -> Path:
@@ -84,9 +85,10 @@ def open_workspace(
     out: StrPath, model: StrPath, studies: StrPath, *, trust: bool = False, **index_options: str
 ) -> Iterator[Workspace]:
     """Check the model, find the breasts, and hold `out` against a second server. A refusal writes nothing."""
-    folder, model, studies = (Path(path).resolve() for path in (out, model, studies))
+    folder, studies, source = Path(out).resolve(), Path(studies).resolve(), model_source(model)
+    model = source.resolve() if isinstance(source, Path) else source
     for kept in (studies, model):
-        if folder.is_relative_to(kept):
+        if isinstance(kept, Path) and folder.is_relative_to(kept):
             raise InputError(f"--out {folder} is inside {kept}, which is never written to. Name a folder outside it.")
     if not (folder / _MARKER).exists():
         require_empty(folder)

@@ -13,7 +13,7 @@ from monai_mvfusion.runs.advice import unscored_advice
 from monai_mvfusion.runs.folder import RunFolder
 from monai_mvfusion.runs.model import cautions, save_model
 from monai_mvfusion.runs.outputs import Outputs
-from monai_mvfusion.runs.seen import UNKNOWN_OVERLAP, Seen, leave_out
+from monai_mvfusion.runs.seen import UNKNOWN_OVERLAP, leave_out
 from monai_mvfusion.runs.selection import has_too_few_cases
 from monai_mvfusion.runs.settings import Settings
 from monai_mvfusion.runs.training_data import require_files
@@ -52,7 +52,7 @@ def calibrate(
     require_empty(Path(out))
     with outputs.writing(out) as draft, Predictor(model, trust=trust, **ids) as predictor:
         target = RunFolder(draft)
-        source, seen = predictor.model.folder, Seen.read(predictor.model.folder.seen)
+        source, seen = predictor.model.folder, predictor.model.seen
         settings, task = predictor.settings, predictor.settings.task
         if sensitivity is not None or specificity is not None:
             settings = settings.changed(recipe={"sensitivity": sensitivity, "specificity": specificity}).for_task(task)

@@ -16,7 +16,7 @@ from monai_mvfusion.inference.scores import score_each_view
 from monai_mvfusion.reports.model_card import model_card
 from monai_mvfusion.runs.advice import auc_advice, unscored_advice
 from monai_mvfusion.runs.model import Model, cautions, open_model
-from monai_mvfusion.runs.seen import Seen, leave_out
+from monai_mvfusion.runs.seen import leave_out
 from monai_mvfusion.runs.settings import Settings
 from monai_mvfusion.sharing.formats import as_onnx, as_torchscript
 from monai_mvfusion.sharing.packing import exported_configs, licence, metadata_for, write_zip
@@ -89,7 +89,7 @@ def _shared_settings(model: Model) -> Settings:
 def _scored_test_breasts(
     model: Model, datalist: StrPath | None, dataset_dir: StrPath | None, subgroups: list[str]
 ) -> list[Item]:
-    listed, seen = model.folder.read_datalist(datalist, root=dataset_dir), Seen.read(model.folder.seen)
+    listed, seen = model.folder.read_datalist(datalist, root=dataset_dir), model.seen
     if listed:
         model.settings.task.require_same(listed.task, whose=str(datalist))
     items, _ = leave_out(listed.resolved("test") if listed else [], seen.trained | seen.validated)
@@ -136,7 +136,7 @@ def _card(model: Model, rows: list[Item], columns: list[str]) -> str:
         metrics=metrics,
         subgroups=subgroups,
         cautions=cautions(settings) + warnings,
-        overlap_checked=Seen.read(model.folder.seen).complete,
+        overlap_checked=model.seen.complete,
         min_group=MIN_GROUP,
     )
 

@@ -15,6 +15,7 @@ from monai_mvfusion.inference.int8 import onnxruntime
 from monai_mvfusion.progress import progress_bar
 from monai_mvfusion.runs.folder import CHECKSUMS
 from monai_mvfusion.runs.model import Model
+from monai_mvfusion.runs.starter import STARTER
 from monai_mvfusion.runs.training_data import TrainingData, require_files
 from monai_mvfusion.sharing.quantization import as_int8
 from monai_mvfusion.task import class_probabilities
@@ -35,10 +36,10 @@ def quantize(
     with Predictor(model, trust=trust, precision="fp32") as predictor:
         folder = predictor.model.folder
         listed = folder.read_datalist(datalist, root=dataset_dir)
-        if (folder.root / CHECKSUMS).exists() or not listed:
+        if model == STARTER or (folder.root / CHECKSUMS).exists() or not listed:
             raise InputError(
-                f"quantize needs a run and its data list. For an export, first make a run with `mvfusion calibrate`, "
-                f"then name the list: mvfusion quantize RUN LIST.json (got {model})."
+                "quantize needs a run and its data list. For an export or the starter, first make a run with "
+                f"`mvfusion calibrate`, then name the list: mvfusion quantize RUN LIST.json (got {model})."
             )
         predictor.settings.task.require_same(listed.task, whose=str(datalist))
         data = TrainingData.select(listed, single_views=predictor.settings.recipe.single_views)

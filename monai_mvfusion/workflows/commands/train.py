@@ -8,7 +8,7 @@ import torch
 from monai_mvfusion.configs import configs_for, options_of
 from monai_mvfusion.files import StrPath, read_json
 from monai_mvfusion.runs.folder import RunFolder
-from monai_mvfusion.runs.model import open_model
+from monai_mvfusion.runs.model import model_settings
 from monai_mvfusion.runs.resume import holds_real_model
 from monai_mvfusion.runs.settings import Settings
 from monai_mvfusion.training import distributed
@@ -39,9 +39,8 @@ def train_like(
     if not overwrite and holds_real_model(RunFolder(begun)) and all((own / name).is_file() for name in names):
         configs = own
     if ids.get("start_from"):
-        with open_model(ids["start_from"], trust=trust) as parent:
-            inherited = parent.settings.network.model_dump(exclude={"num_classes"})
-            inherited |= parent.settings.preprocessing.model_dump()
+        parent = model_settings(ids["start_from"], trust=trust)
+        inherited = parent.network.model_dump(exclude={"num_classes"}) | parent.preprocessing.model_dump()
         options = options_of(read_json(configs / "train.json"))
         ids = {name: value for name, value in inherited.items() if name in options} | ids
     ids = as_ids(ids) | {"datalist": Path(datalist), "bundle_root": out, "trust": trust}
