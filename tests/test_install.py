@@ -33,6 +33,7 @@ def test_an_installed_package_runs_the_demo_and_has_its_bundle(source, tmp_path)
 
     assert "report.html" in run(mvfusion, "demo", "--epochs", 1)
     run(mvfusion, "export", "mvfusion-demo/run", "--out", "model.zip")
+    run(python, "-c", "from monai_mvfusion import load_network; load_network('starter')")
     run(mvfusion, "init", "bundle")
     shipped = ROOT / "bundles" / "mvfusion_mammo_classification" / "configs"
     assert {file.name for file in (folder / "bundle" / "configs").iterdir()} == {
