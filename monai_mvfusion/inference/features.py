@@ -55,6 +55,16 @@ class LoadFeaturesd(Transform):
         features = {"image": torch.from_numpy(maps).permute(0, 3, 1, 2), "summary": torch.from_numpy(summaries).float()}
         return item | self._known[_paths(item)][1] | features
 
+    def of_images(self, images: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
+        """The maps and the summaries of a batch `[B, 2, H, W]` that is already loaded, in float32 on its device."""
+        images = images.as_subclass(torch.Tensor)
+        views = [view if view.any() else pair[1 - at] for pair in images.cpu() for at, view in enumerate(pair)]
+        keys = [self._key(view) for view in views]
+        entries = dict(zip(dict.fromkeys(keys), self._entries(dict(zip(keys, views, strict=True))), strict=True))
+        parts = (np.stack([entries[key][part] for key in keys]) for part in (0, 1))
+        maps, summaries = (torch.from_numpy(part).to(images.device).float() for part in parts)
+        return maps.permute(0, 3, 1, 2).unflatten(0, (-1, 2)), summaries.unflatten(0, (-1, 2))
+
     def prepare(self, items: Sequence[Item]) -> None:
         """Fill the cache with these breasts, in batches. Under torchrun each process takes a share."""
 
@@ -78,13 +88,14 @@ class LoadFeaturesd(Transform):
         """The prepared pixels of the breast's views, by their keys in the cache."""
         loaded = self.load(item)
         image = loaded.pop("image").as_subclass(torch.Tensor).contiguous()
-        views = {
-            hashlib.sha256(self._backbone + ascii(view.shape).encode() + view.numpy().data).hexdigest()[:40]: view
-            for name, view in zip(VIEWS, image, strict=True)
-            if item.get(name)
-        }
+        views = {self._key(view): view for name, view in zip(VIEWS, image, strict=True) if item.get(name)}
         self._known[_paths(item)] = list(views), {key: new for key, new in loaded.items() if new is not item.get(key)}
         return views
+
+    def _key(self, view: torch.Tensor) -> str:
+        digest = hashlib.sha256(self._backbone + ascii(view.shape).encode())
+        digest.update(view.contiguous().numpy().data)
+        return digest.hexdigest()[:40]
 
     def _entries(self, views: dict[str, torch.Tensor]) -> list[Any]:
         found = {key: self._cache.read(key) for key in views}

@@ -2,10 +2,11 @@
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from itertools import zip_longest
 
 import torch
 
-from monai_mvfusion.inference.outputs import Outputs, Runner
+from monai_mvfusion.inference.outputs import Encoder, Outputs, Runner, examining_features
 from monai_mvfusion.networks import AnyNetwork
 from monai_mvfusion.networks.folded import fold
 
@@ -26,7 +27,8 @@ class Guarded:
 
     def __call__(self, image: torch.Tensor) -> Outputs:
         outputs = self.fast(image)
-        doubtful = is_doubtful(outputs["logits"], self.margin_error, self.thresholds)
+        logits = [values for name, values in outputs.items() if name.startswith("logits")]  # each view's too
+        doubtful = torch.stack([is_doubtful(each, self.margin_error, self.thresholds) for each in logits]).any(dim=0)
         if doubtful.any():
             for name, values in self.exact(image[doubtful]).items():
                 outputs[name][doubtful] = values
@@ -49,11 +51,16 @@ def is_doubtful(logits: torch.Tensor, margin_error: float, thresholds: Sequence[
 
 
 def measure_bf16_error(
-    network: AnyNetwork, images: Iterable[torch.Tensor], thresholds: Sequence[float]
+    network: AnyNetwork, images: Iterable[torch.Tensor], thresholds: Sequence[float], encoders: Sequence[Encoder] = ()
 ) -> float | None:
-    """The largest change of a difference of logits. None if so many would be scored twice that float32 is faster."""
-    runners = fold(network, torch.float32), fold(network, torch.bfloat16)
-    exact, fast = torch.cat([torch.stack([run(image[None]) for run in runners]) for image in images], dim=1)
+    """The largest change of a difference of logits. None if so many would be scored twice that float32 is faster.
+
+    Args:
+        encoders: give a frozen backbone's features in float32 and in bf16, if those may be in the cache.
+    """
+    pairs = zip_longest((torch.float32, torch.bfloat16), encoders)
+    runners = [examining_features(fold(network, dtype), encode, each_view=False) for dtype, encode in pairs]
+    exact, fast = torch.cat([torch.stack([run(image[None])["logits"] for run in runners]) for image in images], dim=1)
     change = fast - exact
     error = (change.amax(dim=1) - change.amin(dim=1)).max().item()
     return error if is_doubtful(exact, error, thresholds).float().mean() < 0.5 else None

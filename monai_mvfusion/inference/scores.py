@@ -97,16 +97,32 @@ def score_each_view(
 ) -> list[Item]:
     """Scored breasts. If the model can, those with two views are also scored from each view alone."""
     require_files(items)
-    scores = score_items(evaluator, settings, items, on_score=on_score)
+    if settings.recipe.single_views and hasattr(evaluator.network, "score_each_view"):
+        evaluator.network.score_each_view()  # type: ignore[operator]
+
+    def with_each_view(index: int, score: Score, loaded: Item) -> Score:
+        added = on_score(index, score, loaded) or {}
+        if score["probability"] is not None and all(map((items[index] | score).get, VIEWS)):
+            for view in VIEWS:
+                if (logits := loaded.get(f"logits_{view}")) is not None:
+                    added |= _of_view(view, settings.task.score(logits.softmax(-1).tolist(), settings.thresholds))
+        return added
+
+    scores = score_items(evaluator, settings, items, on_score=with_each_view)
     rows = [item | score for item, score in zip(items, scores, strict=True)]
     log_doubts(rows)
-    scored = [row for row in rows if row["probability"] is not None]
+    # A network that cannot give them in the same pass is shown each view on its own.
+    scored = [row for row in rows if row["probability"] is not None and "probability_CC" not in row]
     pairs = [row for row in scored if all(map(row.get, VIEWS)) and settings.recipe.single_views]
     for view, other in (VIEWS, VIEWS[::-1]):
         alone = score_items(evaluator, settings, [row | {other: None, "status": None} for row in pairs])
         for row, score in zip(pairs, alone, strict=True):
-            row |= {f"{key}_{view}": score[key] for key in SCORE_KEYS if key in score}
+            row |= _of_view(view, score)
     return rows
+
+
+def _of_view(view: str, score: Score) -> Score:
+    return {f"{key}_{view}": score[key] for key in SCORE_KEYS if key in score}
 
 
 def log_doubts(scores: Iterable[Score]) -> None:

@@ -55,7 +55,7 @@ class FoldEnsemble(nn.Module):
         """As `MultiViewFusionNet.examine`. A position's score is the logarithm of its mean odds over the folds."""
         if self.shared_backbone:
             if image.dim() != 5:
-                image = self.members[0].encode_pairs(image)  # type: ignore[operator]
+                image = self.encode_pairs(image)
             if self.has_finder and summary is None:
                 # With every size spelt out, or the ONNX exporter loses track of them.
                 channels, rows, columns = int(image.shape[2]), int(image.shape[3]), int(image.shape[4])
@@ -73,6 +73,10 @@ class FoldEnsemble(nn.Module):
         if len(maps) == 0:
             return logits, None
         return logits, torch.stack(maps).logsumexp(dim=0) - math.log(len(maps))
+
+    def encode_pairs(self, image: torch.Tensor) -> torch.Tensor:
+        """The Coarse maps of the shared backbone."""
+        return self.members[0].encode_pairs(image)  # type: ignore[operator]
 
     def map_extent(self, image_size: tuple[int, int]) -> tuple[int, int]:
         return self._first().map_extent(image_size)

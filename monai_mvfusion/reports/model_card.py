@@ -15,8 +15,7 @@ def model_card(
     *,
     settings: Mapping[str, Any],
     cohort: Mapping[str, Sequence[int | None]],
-    metrics: Mapping[str, Any] | None,
-    subgroups: Mapping[str, Mapping[str, Mapping[str, Any]]],
+    results: Mapping[str, Mapping[str, Any]],
     cautions: Sequence[str],
     overlap_checked: bool,
     min_group: int,
@@ -26,7 +25,8 @@ def model_card(
 
     Args:
         cohort: for each section its patients, its breasts and the breasts of each class. None is withheld.
-        subgroups: for each column, the metrics of each of its groups.
+        results: for the "out-of-fold" and the "test" breasts, their `metrics` (None if withheld) and, under
+            `subgroups`, the metrics of each group of each column.
         model: what the card's commands call the model.
     """
     cards = Environment(
@@ -36,8 +36,7 @@ def model_card(
     return cards.get_template("model_card.md").render(
         settings=settings,
         cohort=cohort,
-        metrics=metrics,
-        subgroups=subgroups,
+        results=results,
         metric_names=metric_names(Task.parse(settings["class_names"])),
         cautions=cautions,
         overlap_checked=overlap_checked,

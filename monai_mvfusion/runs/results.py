@@ -97,11 +97,12 @@ def write_evidence(
 
 def _cautions_of(settings: Settings, runs: Sequence[RunFolder]) -> list[str]:
     """One that is not true of every fold names its own."""
-    each = {run.root.name: cautions(Settings.read(run.settings)) for run in runs} if runs[1:] else {}
+    are_own = runs[1:] and settings.recipe.keep == "best"  # or their own validation has decided nothing
+    each = {run.root.name: cautions(Settings.read(run.settings)) for run in runs} if are_own else {}
     common = [note for note in cautions(settings) if all(note in own for own in each.values())]
     return common + [f"{name}: {note}" for name, own in each.items() for note in own if note not in common]
 
 
 def training_sections(folder: RunFolder) -> dict[str, list[Item]]:
     own = folder.read_datalist()
-    return {section: own.items(section) for section in ("training", "validation")} if own else {}
+    return {section: own.items(section) for section in ("training", "validation") if own.items(section)} if own else {}

@@ -207,6 +207,10 @@ class Settings(Part):
         networks = (MultiViewFusionNet.blank(**arguments) for _ in range(self.folds.count))
         return FoldEnsemble(networks, shared_backbone=self.folds.shared_backbone)
 
+    def build_network(self, **arguments: Any) -> AnyNetwork:
+        """For train.json, where `monai.bundle.load` also looks for the network of a cross-validation's model."""
+        return self.blank_network() if self.folds else MultiViewFusionNet(**arguments)
+
     def for_task(self, task: Task) -> Self:
         """A copy for a data list's classes, if the recipe makes sense for them."""
         recipe = self.recipe

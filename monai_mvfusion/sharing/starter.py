@@ -43,11 +43,11 @@ def pack_starter(run: StrPath, *, evaluation: StrPath | None = None, out: StrPat
         itself=True,
     )
     settings = settings.changed(starter=record, outcome={"recalibrated_on": None})
+    metrics = read_json(Path(evaluation, "metrics.json")) if evaluation else None
     card = model_card(
         settings=settings.model_dump(mode="json"),
         cohort={name: section_counts(listed.items(name), settings.task) for name in ("training", "validation")},
-        metrics=read_json(Path(evaluation, "metrics.json")) if evaluation else None,
-        subgroups={},
+        results={"test": {"metrics": metrics, "subgroups": {}}},
         cautions=cautions(settings),
         overlap_checked=True,
         min_group=MIN_GROUP,

@@ -1,6 +1,7 @@
 """The best and the latest checkpoint of a run, and carrying on from the latest."""
 
 import logging
+from dataclasses import replace
 from typing import Any
 
 import torch
@@ -12,7 +13,7 @@ from torch.utils.tensorboard import SummaryWriter
 from monai_mvfusion.configs import copy_bundle
 from monai_mvfusion.evaluation.decisions import fit_decisions
 from monai_mvfusion.files import write_json
-from monai_mvfusion.inference import precision
+from monai_mvfusion.inference import LoadFeaturesd, precision
 from monai_mvfusion.networks.pretrained import read_weights
 from monai_mvfusion.runs.folder import RunFolder
 from monai_mvfusion.runs.model import Model, cautions, save_model, save_tensors
@@ -148,11 +149,15 @@ class Checkpoints:
         if self.hardware.dtype != torch.bfloat16:
             return None
         job, device = self.job, self.hardware.device
-        sample = (job.data.validation + job.data.training)[: precision.SAMPLE]
-        network = Model(job.folder, best, job.config_dir).network().to(device)
-        return precision.measure_bf16_error(
-            network, (best.preprocessing.load(item).to(device) for item in sample), best.thresholds
-        )
+        breasts, load, encoders = job.data.validation + job.data.training, best.preprocessing.load, []
+        network = Model(job.folder, best, job.config_dir).single_network().to(device)
+        if best.recipe.frozen:  # the same breasts for every fold and seed, so that the cache has their features
+            breasts.sort(key=lambda item: str(item["CC"] or item["MLO"]))
+            breasts = breasts[:: max(len(breasts) // precision.SAMPLE, 1)]
+            for dtype in (torch.float32, torch.bfloat16):
+                encoders.append(LoadFeaturesd(load, network, replace(self.hardware, dtype=dtype)).of_images)
+        images = (load(item).to(device) for item in breasts[: precision.SAMPLE])
+        return precision.measure_bf16_error(network, images, best.thresholds, encoders)
 
     def _summarise(self, best: Settings) -> None:
         if outcome := best.outcome:

@@ -33,7 +33,13 @@ def labelled_breasts(
     folder = RunFolder(Path(bundle_root))
     if not (listed := folder.read_datalist(datalist, root=dataset_dir)):
         return []
-    trained_settings(folder.root).task.require_same(listed.task, whose=str(datalist or folder.datalist))
+    settings = trained_settings(folder.root)
+    if settings.folds and not datalist:
+        raise InputError(
+            f"{folder.root} is a cross-validation, and has seen every patient of its list. Its out-of-fold results are "
+            "in its report.html. For other patients: mvfusion evaluate MODEL OTHER.json --section all --out DIR"
+        )
+    settings.task.require_same(listed.task, whose=str(datalist or folder.datalist))
     items = [item for item in listed.resolved(*([] if section == "all" else [section])) if "label" in item]
     if not items:
         hint = "" if section == "all" else " For data from elsewhere, pass --section all."

@@ -124,7 +124,9 @@ class TrainingJob:
                 raise InputError(f"{self.start_from} has another network: {'; '.join(differences)}.")
             if model.configs != CONFIGS:
                 logger.warning(f"Only the weights of {self.start_from} are used here, not its edited configs.")
-            weights = model.network().state_dict()
+            if model.settings.folds:
+                logger.info(f"{self.start_from} is a cross-validation, so this training starts from its first fold.")
+            weights = model.single_network().state_dict()
             weights = _for_task(weights, model.settings.task, self.data.datalist.task, whose=str(self.start_from))
             # The starter's file is put together on each machine, and its last bits can differ between processors.
             record = model.settings.starter

@@ -2,6 +2,7 @@
 
 from functools import cached_property
 from pathlib import Path
+from typing import Any
 
 import torch
 from torch import nn
@@ -9,8 +10,9 @@ from torch import nn
 from monai_mvfusion.errors import InputError
 from monai_mvfusion.evaluation.heatmaps import ViewHeatmaps
 from monai_mvfusion.files import StrPath, sha256
+from monai_mvfusion.inference.features import LoadFeaturesd
 from monai_mvfusion.inference.int8 import Int8Network
-from monai_mvfusion.inference.outputs import Outputs, Runner, examining
+from monai_mvfusion.inference.outputs import Outputs, Runner, examining, examining_features
 from monai_mvfusion.inference.precision import Guarded
 from monai_mvfusion.inference.streams import Streams
 from monai_mvfusion.networks import AnyNetwork
@@ -46,6 +48,7 @@ class FastNetwork(nn.Module):
         self.precision = "int8" if checked(bool, int8, name="int8") else f"{hardware.dtype} {hardware.is_automatic}"
         self.keeps_embeddings: bool = checked(bool, embeddings, name="embeddings")
         self.last_outputs: Outputs = {}
+        self._each_view = self._cached_features = False
         if self.keeps_embeddings and self.precision == "int8":
             raise InputError("--embeddings cannot be used with --int8: the quantised model does not give them.")
 
@@ -82,10 +85,25 @@ class FastNetwork(nn.Module):
         """Run a quantised model that is not yet stored."""
         self.runner = self._in_streams(Int8Network(model, cores=self._cores))
 
+    def score_each_view(self) -> None:
+        """From now on, leave each view's own logits in `last_outputs` too, if they come without more Coarse passes."""
+        folds = trained_settings(self.folder.root).folds
+        self._each_view = not (self.keeps_embeddings or (folds and not folds.shared_backbone))
+        vars(self).pop("runner", None)
+
+    def use_cached_features(self) -> None:
+        """Take a single, frozen backbone's features from the cache, as its training did. Call this before any use."""
+        self._cached_features = True
+
     def _in_streams(self, runner: Runner) -> Runner:
         return Streams(runner, cores=self._cores) if self.hardware.device.type == "cpu" else runner
 
     def _choose_runner(self) -> Runner:
+        if self._cached_features:
+            network: Any = self.plain.requires_grad_(False)
+            load = trained_settings(self.folder.root).preprocessing.transform()
+            features = LoadFeaturesd(load, network, self.hardware)
+            return examining_features(network, features.of_images, each_view=self._each_view)
         if self.precision == "int8":
             return Int8Network.read(self.folder.int8, weights_digest=self.weights_digest, cores=self._cores)
         if not self.hardware.is_automatic or self.hardware.dtype == torch.float32:
@@ -97,6 +115,8 @@ class FastNetwork(nn.Module):
         return Guarded(self._folded(torch.bfloat16), exact, error, settings.thresholds)
 
     def _folded(self, dtype: torch.dtype) -> Runner:
+        if self._each_view:
+            return examining_features(fold(self.plain, dtype), each_view=True)
         return examining(fold(self.plain, dtype), embeddings=self.keeps_embeddings)
 
     def load(self) -> None:

@@ -14,7 +14,7 @@ from monai_mvfusion.sharing.formats import as_onnx, as_torchscript
 from monai_mvfusion.sharing.quantization import as_int8
 from tests.networks.families import breasts, stirred
 
-FINDER = {"backbone": "test_vit2", "fusion_point": "post", "pooling": "finder", "skip_air": True}
+FINDER = {"backbone": "test_vit2", "fusion_point": "post", "pooling": "finder", "skip_air": True, "blocks": 2}
 RESNET = {"backbone": "test_resnet", "fusion_point": "middle"}
 CASES = [(FINDER, True), (RESNET, True), (RESNET, False)]
 
@@ -90,8 +90,8 @@ def test_torchscript_and_onnx_give_the_ensembles_logits(options, shared):
     image = breasts(3)
     image[1, 0] = 0
     scripted = torch.jit.load(BytesIO(as_torchscript(ensemble, {})))
-    for exported in (scripted, Int8Network(as_onnx(ensemble, (64, 48)), cores=1)):
-        torch.testing.assert_close(exported(image), ensemble(image), atol=1e-4, rtol=0)
+    for logits in (scripted(image), Int8Network(as_onnx(ensemble, (64, 48)), cores=1)(image)["logits"]):
+        torch.testing.assert_close(logits, ensemble(image), atol=1e-4, rtol=0)
 
 
 def test_int8_reaches_the_backbone_of_every_fold():
@@ -102,4 +102,5 @@ def test_int8_reaches_the_backbone_of_every_fold():
         sum(node.op_type == "QuantizeLinear" for node in onnx.load_from_string(model).graph.node) for model in models
     )
     assert one > 10 and both >= 2 * one - 2
-    torch.testing.assert_close(Int8Network(models[1], cores=1)(breasts(4)), ensemble(breasts(4)), atol=0.02, rtol=0)
+    logits = Int8Network(models[1], cores=1)(breasts(4))["logits"]
+    torch.testing.assert_close(logits, ensemble(breasts(4)), atol=0.02, rtol=0)

@@ -2,8 +2,10 @@ import json
 from dataclasses import replace
 
 import pytest
+import torch
 from sklearn.metrics import roc_auc_score
 
+from monai_mvfusion import load_network
 from monai_mvfusion.cohort.datalist import load_datalist
 from monai_mvfusion.errors import InputError
 from monai_mvfusion.evaluation.paper_tables import TABLES
@@ -29,6 +31,13 @@ def test_crossval_scores_each_breast_once_with_a_model_that_never_saw_it(phantom
             f"patient:{item['patient']}" for item in load_datalist(tmp_path / f"fold-{fold}.json").items("test")
         }
         assert len(held_out) == 15 and held_out.isdisjoint(seen["trained"] + seen["validated"])
+
+    image = torch.rand(2, 2, 32, 32)
+    *each, joined = (load_network(tmp_path / name)(image).diff() for name in ("fold-1", "fold-2", ""))
+    settings = Settings.read(tmp_path / "models" / "settings.json")
+    slope, intercept = settings.outcome.calibration_slope, settings.outcome.calibration_intercept
+    torch.testing.assert_close(joined, slope * sum(each) / 2 + intercept, atol=1e-4, rtol=1e-4)
+    assert not settings.folds.shared_backbone
 
     assert open_to_others(tmp_path) == []
     first_fold = snapshot(tmp_path / "fold-1")

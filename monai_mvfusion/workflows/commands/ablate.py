@@ -14,7 +14,7 @@ from monai_mvfusion.runs.folder import RunFolder
 from monai_mvfusion.runs.outputs import Outputs
 from monai_mvfusion.training import distributed
 from monai_mvfusion.validation import Count, checked
-from monai_mvfusion.workflows.held_out import check_request, train_and_score
+from monai_mvfusion.workflows.held_out import check_request, score_breasts, train_one
 
 logger = logging.getLogger(__name__)
 
@@ -41,9 +41,8 @@ def ablate(
                 run = RunFolder(out / "runs" / "-".join([*variant.values(), f"seed{seed}"]))
                 logger.info(f"Model {run.root.name}")
                 first = first or run
-                scored.append(
-                    train_and_score(datalist, run, test, chosen | {"seed": seed}, first=first, each_view=False)
-                )
+                train_one(datalist, run, test, chosen | {"seed": seed}, first=first)
+                scored.append(score_breasts(run, test, ids))
             variants.append((variant, scored))
         written = distributed.from_leader(
             lambda: write_ablation(draft, layout, variants, demo=source.demo, task=source.task)

@@ -4,13 +4,15 @@ import logging
 from pathlib import Path
 from typing import Any
 
+from monai_mvfusion.cohort.datalist import Item
 from monai_mvfusion.configs import copy_bundle
 from monai_mvfusion.errors import InputError
-from monai_mvfusion.evaluation.calibration import Calibration, logits_of
+from monai_mvfusion.evaluation.calibration import logits_of
 from monai_mvfusion.evaluation.decisions import fit_decisions
 from monai_mvfusion.files import StrPath, require_empty, write_bytes
 from monai_mvfusion.runs.advice import unscored_advice
 from monai_mvfusion.runs.folder import RunFolder
+from monai_mvfusion.runs.folds import calibration_of, out_of_fold_logits
 from monai_mvfusion.runs.model import cautions, save_model
 from monai_mvfusion.runs.outputs import Outputs
 from monai_mvfusion.runs.seen import UNKNOWN_OVERLAP, leave_out
@@ -41,7 +43,8 @@ def calibrate(
     """Write a new run with the same ranking, and probabilities and a threshold that fit a section of `datalist`.
 
     Patients that the model trained on are left out, and `evaluate` leaves out those used here. A target
-    `sensitivity` or `specificity` that the model already has stays, unless another is given.
+    `sensitivity` or `specificity` that the model already has stays, unless another is given. A `crossval`
+    folder needs no list: its out-of-fold scores are used.
 
     Args:
         prevalence: the share of positive breasts that the probabilities are to follow, if not the section's own.
@@ -57,45 +60,54 @@ def calibrate(
         if sensitivity is not None or specificity is not None:
             settings = settings.changed(recipe={"sensitivity": sensitivity, "specificity": specificity}).for_task(task)
         prevalence = task.checked_prevalence(prevalence)
-        items = labelled_breasts(source.root, datalist, dataset_dir, section, usual="validation")
-        if not items:
-            raise InputError(f"{model} holds no data list, so name one: mvfusion calibrate MODEL LIST.json --out RUN")
-        items, known = leave_out(items, seen.trained, match_ids=match_ids)
-        require_files(items)
-        scored = predictor.score(items)
-        for advice in unscored_advice(scored):
-            logger.warning(advice)
-        rows = [row for row in scored if row["probability"] is not None]
-        labels = [row["label"] for row in rows]
-        if len(set(labels)) < 2:
-            raise InputError(
-                f"Calibration needs breasts of {task.two_classes}. There are {task.describe(labels)}, after "
-                f"{len(known)} that the model trained on were left out."
-            )
-        logits, recipe = logits_of([class_probabilities(row) for row in rows]), settings.recipe
+        rows, recipe = [], settings.recipe
+        if not datalist and source.out_of_fold.exists():
+            logits, labels = out_of_fold_logits(predictor.model)
+        else:
+            items = labelled_breasts(source.root, datalist, dataset_dir, section, usual="validation")
+            if not items:
+                raise InputError(f"{model} holds no data list. Name one: mvfusion calibrate MODEL LIST.json --out RUN")
+            rows = _scored(predictor, *leave_out(items, seen.trained, match_ids=match_ids))
+            logits, labels = logits_of([class_probabilities(row) for row in rows]), [row["label"] for row in rows]
         fit = fit_decisions(logits, labels, sensitivity=recipe.sensitivity, specificity=recipe.specificity)
         fit = fit.at_prevalence(prevalence) if prevalence else fit
         calibration, settings = fit.calibration, settings.with_thresholds(fit.thresholds)
         if old := settings.outcome:
-            total = Calibration(old.calibration_slope, old.calibration_intercept).then(calibration)
+            total = calibration_of(settings).then(calibration)
             outcome = {
                 "calibration_slope": total.slope,
                 "calibration_intercept": total.intercept,
                 "prevalence": fit.prevalence,
                 "too_few_for_threshold": has_too_few_cases(fit, settings),
                 "bf16_margin_error": old.bf16_margin_error and calibration.slope * old.bf16_margin_error,
-                "recalibrated_on": len(rows),
+                "recalibrated_on": len(labels),
             }
             settings = settings.changed(outcome=outcome)
 
         copy_bundle(predictor.model.configs, target.root)
         seen.plus(validated=rows).save(target.seen)
-        for old_file, new_file in ((source.history, target.history), (source.datalist, target.datalist)):
-            if old_file.exists():
-                write_bytes(new_file, old_file.read_bytes())
+        for file in (source.history, source.datalist, source.out_of_fold):
+            if file.exists():
+                write_bytes(target.root / file.relative_to(source.root), file.read_bytes())
         save_model(target, predictor.model.network().state_dict(), calibration, settings)
 
     for note in cautions(settings) + [UNKNOWN_OVERLAP] * (not seen.complete):
         logger.info(note)
-    logger.info(f"Wrote {out}: calibrated on {len(rows)} breasts, {settings.threshold_text}.")
+    logger.info(f"Wrote {out}: calibrated on {len(labels)} breasts, {settings.threshold_text}.")
     return settings
+
+
+def _scored(predictor: Predictor, items: list[Item], known: list[Item]) -> list[Item]:
+    """Those of `items` that get a score. The `known` breasts were left out."""
+    require_files(items)
+    scored, task = predictor.score(items), predictor.settings.task
+    for advice in unscored_advice(scored):
+        logger.warning(advice)
+    rows = [row for row in scored if row["probability"] is not None]
+    if len(set(labels := [row["label"] for row in rows])) < 2:
+        hint = " With no list, it uses out-of-fold scores." if predictor.model.folder.out_of_fold.exists() else ""
+        raise InputError(
+            f"Calibration needs breasts of {task.two_classes}. There are {task.describe(labels)}, after "
+            f"{len(known)} that the model trained on were left out.{hint}"
+        )
+    return rows

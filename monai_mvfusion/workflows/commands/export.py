@@ -15,7 +15,10 @@ from monai_mvfusion.files import StrPath
 from monai_mvfusion.inference.scores import score_each_view
 from monai_mvfusion.reports.model_card import model_card
 from monai_mvfusion.runs.advice import auc_advice, unscored_advice
+from monai_mvfusion.runs.archive import MAX_BYTES
+from monai_mvfusion.runs.folds import out_of_fold_rows
 from monai_mvfusion.runs.model import Model, cautions, open_model
+from monai_mvfusion.runs.results import training_sections
 from monai_mvfusion.runs.seen import leave_out
 from monai_mvfusion.runs.settings import Settings
 from monai_mvfusion.sharing.formats import as_onnx, as_torchscript
@@ -40,6 +43,8 @@ def export(
 ) -> Path:
     """Write the zip. Its model card has metrics on the test section of `datalist`, or of the run's own list.
 
+    That of a `crossval` folder has its out-of-fold metrics.
+
     Args:
         subgroups: extra columns whose values may appear in the card, each with its metrics. Values that fewer than
             11 patients share are pooled and not named.
@@ -51,6 +56,8 @@ def export(
         raise InputError(f"{out} exists. Name another file, or pass --overwrite to replace it.")
     names = [name.strip() for name in subgroups.split(",")] if isinstance(subgroups, str) else list(subgroups)
     with open_model(model, trust=trust) as opened:
+        if 3 * opened.folder.weights.stat().st_size > MAX_BYTES:
+            raise InputError(f"{model} is too large to export: in its three formats it would take more than 4 GiB.")
         settings, network = opened.settings, opened.network()
         files = exported_configs(opened.configs)
         files["configs/metadata.json"] = metadata_for(files["configs/metadata.json"], settings.task)
@@ -93,7 +100,7 @@ def _scored_test_breasts(
     if listed:
         model.settings.task.require_same(listed.task, whose=str(datalist))
     items, _ = leave_out(listed.resolved("test") if listed else [], seen.trained | seen.validated)
-    columns = sorted({column for item in items for column in item.get("extra", {})})
+    columns = sorted({column for item in items + out_of_fold_rows(model) for column in item.get("extra", {})})
     for name in subgroups:
         if name not in columns:
             raise InputError(f"--subgroups: the test breasts have no column {name!r}. {suggest(name, columns)}")
@@ -105,40 +112,48 @@ def _scored_test_breasts(
 
 def _card(model: Model, rows: list[Item], columns: list[str]) -> str:
     """The model card for the test breasts `rows`. The sender is told what it has to leave out or warn of."""
-    settings, own = model.settings, model.folder.read_datalist()
-    judged = [dict(row) for row in judged_rows(rows)]
-    sections = {name: own.items(name) for name in ("training", "validation")} if own else {}
-    metrics, subgroups, warnings = None, {}, []
+    settings, out_of_fold = model.settings, out_of_fold_rows(model)
+    sections: dict[str, Any] = training_sections(model.folder)
     if rows:
-        sections["test"] = judged
+        sections["test"] = judged_rows(rows)
+    scored = {"out-of-fold": out_of_fold} if out_of_fold else {}
+    if rows or not out_of_fold:
+        scored["test"] = rows
+    results = {name: _result(name, members, columns, settings.task) for name, members in scored.items()}
+    return model_card(
+        settings=settings.model_dump(mode="json"),
+        cohort={name: section_counts(items, settings.task) for name, items in sections.items()},
+        results=results,
+        cautions=cautions(settings) + [warning for result in results.values() for warning in result["warnings"]],
+        overlap_checked=model.seen.complete,
+        min_group=MIN_GROUP,
+    )
+
+
+def _result(name: str, rows: list[Item], columns: list[str], task: Task) -> dict[str, Any]:
+    """What the card may say of the "test" or the "out-of-fold" breasts."""
+    judged = [dict(row) for row in judged_rows(rows)]
+    metrics, subgroups, warnings = None, {}, []
     for advice in unscored_advice(rows):  # its causes can quote a file's header, so the card has the count alone
         logger.warning(advice)
-        warnings.append(f"{len(rows) - len(judged)} test breasts could not be scored, and are in no figure below.")
+        warnings.append(f"{len(rows) - len(judged)} {name} breasts could not be scored, and are in no figure below.")
     if is_large_enough(judged):
-        metrics = _metrics(judged, settings.task)
+        metrics = _metrics(judged, task)
         for advice in auc_advice(metrics["auc"]):
             logger.warning(advice)
             warnings.append(advice)
         for column in columns:
-            subgroups[column] = {
-                name: _metrics(members, settings.task) for name, members in large_groups(judged, column).items()
-            }
-            if not subgroups[column]:
+            groups = large_groups(judged, column)
+            subgroups[column] = {value: _metrics(members, task) for value, members in groups.items()}
+            if not groups:
                 logger.warning(f"The card is not divided by {column}: a group would have under {MIN_GROUP} patients.")
     else:
         logger.warning(
-            f"The model card has no metrics: they need {MIN_GROUP} unseen test patients with a score, and there are "
-            f"{count_patients(judged)}. Name a list with a larger test section: mvfusion export MODEL LIST.json"
+            f"The model card has no metrics for {name} breasts: they need {MIN_GROUP} unseen patients with a score, "
+            f"and there are {count_patients(judged)}. Name a list with a larger test section: "
+            "mvfusion export MODEL LIST.json"
         )
-    return model_card(
-        settings=settings.model_dump(mode="json"),
-        cohort={name: section_counts(items, settings.task) for name, items in sections.items()},
-        metrics=metrics,
-        subgroups=subgroups,
-        cautions=cautions(settings) + warnings,
-        overlap_checked=model.seen.complete,
-        min_group=MIN_GROUP,
-    )
+    return {"metrics": metrics, "subgroups": subgroups, "warnings": warnings}
 
 
 def _metrics(rows: list[Item], task: Task) -> dict[str, Any]:

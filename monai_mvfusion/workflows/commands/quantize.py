@@ -2,12 +2,14 @@
 
 import logging
 from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 import torch
 
 from monai_mvfusion.cohort.datalist import Item
+from monai_mvfusion.cohort.splits import split_items
 from monai_mvfusion.errors import InputError
 from monai_mvfusion.evaluation.calibration import logits_of
 from monai_mvfusion.files import StrPath, write_bytes
@@ -26,6 +28,7 @@ logger = logging.getLogger(__name__)
 
 MAX_AUC_DROP = 0.005
 CALIBRATION_BREASTS = 32
+JUDGED_SHARE = 0.25  # of a cross-validation's breasts
 
 
 def quantize(
@@ -42,6 +45,10 @@ def quantize(
                 f"`mvfusion calibrate`, then name the list: mvfusion quantize RUN LIST.json (got {model})."
             )
         predictor.settings.task.require_same(listed.task, whose=str(datalist))
+        if predictor.settings.folds and not listed.items("validation"):
+            # It has seen them all. That flatters both forms alike, and only their difference counts.
+            training, validation = split_items(listed.items("training"), (1 - JUDGED_SHARE, JUDGED_SHARE), seed=0)
+            listed = replace(listed, sections={"training": training, "validation": validation})
         data = TrainingData.select(listed, single_views=predictor.settings.recipe.single_views)
         sample = data.training[:: -(-len(data.training) // CALIBRATION_BREASTS)]
         require_files(sample + data.validation)
@@ -54,7 +61,8 @@ def quantize(
 
     labels = torch.tensor([item["label"] for item in data.validation])
     before, after = (one_against_rest_auc(torch.tensor(logits_of(each)), labels) for each in (plain, fast))
-    change = f"validation AUC is {after:.4f} against {before:.4f}"
+    name = "the AUC on breasts that it has seen" if predictor.settings.folds and not datalist else "validation AUC"
+    change = f"{name} is {after:.4f} against {before:.4f}"
     change += f", and probabilities move by up to {abs(fast - plain).max():.3f}"
     if before - after > MAX_AUC_DROP:
         raise InputError(f"The int8 model is refused: {change}. The AUC may drop by {MAX_AUC_DROP} at most.")
