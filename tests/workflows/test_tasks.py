@@ -19,7 +19,7 @@ from monai_mvfusion.integrations.label.served import ServedModel
 from monai_mvfusion.integrations.label.store import read_label
 from monai_mvfusion.integrations.label.workspace import open_workspace
 from monai_mvfusion.task import Task
-from monai_mvfusion.workflows import Settings, calibrate, evaluate, export, predict, train, verify
+from monai_mvfusion.workflows import Settings, calibrate, crossval, evaluate, export, predict, train, verify
 from tests.support import TINY
 
 GRADES = Task.parse("low,middle,high")
@@ -137,3 +137,16 @@ def test_three_classes_go_through_export_calibration_and_fine_tuning_for_two(gra
     assert len(calibrate(tmp_path / "model.zip", graded / "list.json", out=tmp_path / "local").thresholds) == 2
     tuned = train(phantoms / "list.json", tmp_path / "tuned", start_from=graded / "run", epochs=1)
     assert (tuned.class_names, tuned.network.num_classes) == (("benign", "suspicious"), 2)
+
+
+@pytest.mark.slow
+def test_three_classes_are_cross_validated_with_the_default_recipe(graded, tmp_path):
+    metrics = crossval(graded / "list.json", tmp_path, folds=2, heatmaps=True, image_size=[96, 48])
+    table = pd.read_csv(tmp_path / "predictions.csv")
+    assert (table.groupby("patient").fold.nunique() == 1).all() and set(table.fold) == {1, 2}
+    assert metrics["kappa"]["value"] == pytest.approx(
+        cohen_kappa_score(table.label, table.prediction, weights="quadratic")
+    )
+    assert metrics["kappa"]["low"] > 0  # the highest class has a mass
+    assert (metrics["shortcuts"]["fitted_on"], metrics["shortcuts"]["strongest"]) == ("the other folds", "label")
+    assert len(list((tmp_path / "heatmaps").iterdir())) == 2 * (table.label != table.prediction).sum()
