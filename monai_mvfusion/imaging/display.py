@@ -8,7 +8,7 @@ import numpy as np
 from monai_mvfusion.imaging.read import Mammogram
 from monai_mvfusion.imaging.sampling import look_up
 
-LONGEST_SIDE = 1500
+LONGEST_SIDE = 2048
 
 
 class Display(NamedTuple):

@@ -118,7 +118,7 @@ def first_difference(stored: DataList, wanted: DataList) -> str | None:
 
 def phantom_datalist(folder: Path) -> DataList:
     labels = write_phantoms(folder, patients=DEMO_PATIENTS)
-    return build_datalist(folder / "images", labels=labels)
+    return build_datalist(folder / "images", labels=labels, lesions=folder / "lesions.csv")
 
 
 def _listing(lines: Sequence[str]) -> str:

@@ -12,11 +12,11 @@ from monai_mvfusion import MultiViewFusionNet
 from monai_mvfusion.cohort.index import build_datalist, find_breasts
 from monai_mvfusion.cohort.phantoms import write_phantoms
 from monai_mvfusion.evaluation.findings import ViewMap
-from monai_mvfusion.imaging import Placement, display
+from monai_mvfusion.imaging import Placement, display, read_mammogram
 from monai_mvfusion.workflows import Predictor, evaluate, explanations, predict, train
 from monai_mvfusion.workflows.explanations import ExplainedView, Explainer
 from tests.integrations.host_cases import cut_short
-from tests.support import read_rows
+from tests.support import TINY, read_rows
 
 
 @given(x=st.integers(90, 150), y=st.integers(90, 150), step=st.sampled_from([1, 3]))
@@ -114,3 +114,21 @@ def test_evaluate_reports_the_hits_that_its_findings_and_the_lesion_table_give(b
     assert any(hits) and found["counts"]["views_without_a_box"] > 0
     assert "Finding the lesion" in (tmp_path / "report.html").read_text()
     assert (tmp_path / "figures" / "froc.png").exists()
+
+
+def test_an_uncropped_network_without_a_finder_has_findings_in_the_breast_and_full_size_pictures(
+    boxed, tmp_path, monkeypatch
+):
+    monkeypatch.setattr(display, "LONGEST_SIDE", 200)
+    ids = {"epochs": 1, "image_size": [96, 96], "crop": False, "pooling": "average", "fusion_point": "middle"}
+    train(boxed / "list.json", tmp_path / "run", **TINY | ids)
+    write_phantoms(tmp_path, patients=2, seed=5)
+    scored = read_rows(predict(tmp_path / "run", tmp_path / "images", out=tmp_path / "out", heatmaps=True))
+    probability = {(row["patient"], row["laterality"]): float(row["probability"]) for row in scored}
+    rows = read_rows(tmp_path / "out" / "findings.csv")
+    assert sum(row["rank"] == "1" for row in rows) == 8
+    for row in rows:
+        x, y, pixels = int(row["x"]), int(row["y"]), read_mammogram(tmp_path / "images" / row["path"]).pixels
+        assert pixels[max(y - 6, 0) : y + 7, max(x - 6, 0) : x + 7].any()  # the outline has a margin for skin
+        assert float(row["score"]) <= probability[row["patient"], row["laterality"]]
+    assert {Image.open(file).size for file in (tmp_path / "out" / "heatmaps").iterdir()} == {(256, 320)}

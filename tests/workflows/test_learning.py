@@ -7,10 +7,7 @@ import pytest
 
 from monai_mvfusion.cohort.index import build_datalist
 from monai_mvfusion.cohort.phantoms import write_phantoms
-from monai_mvfusion.evaluation.heatmaps import ViewHeatmaps
-from monai_mvfusion.imaging import prepare_view
-from monai_mvfusion.transforms import LoadViewPaird
-from monai_mvfusion.workflows import ablate, crossval, evaluate, open_model, train
+from monai_mvfusion.workflows import Predictor, ablate, crossval, evaluate, train
 from tests.support import TINY, python, read_rows
 
 pytestmark = pytest.mark.slow
@@ -20,7 +17,7 @@ def phantom_list(folder, split="70:15:15", **options):
     return build_datalist(folder / "images", labels=write_phantoms(folder, **options), split=split)
 
 
-def test_the_demo_learns_and_its_heatmaps_peak_on_the_lesion(tmp_path):
+def test_the_demo_learns_and_its_first_findings_lie_on_the_lesion(tmp_path):
     done = python("-m", "monai_mvfusion", "demo", "--out", tmp_path)
     assert done.stdout.strip().endswith("report.html"), done.stderr
     assert json.loads((tmp_path / "evaluation" / "metrics.json").read_text())["auc"]["value"] >= 0.9
@@ -29,14 +26,13 @@ def test_the_demo_learns_and_its_heatmaps_peak_on_the_lesion(tmp_path):
     lesions = {
         str(tmp_path / "new" / "images" / row["path"]): row for row in read_rows(tmp_path / "new" / "lesions.csv")
     }
-    with open_model(tmp_path / "run") as model:
-        heatmaps, size = ViewHeatmaps(model.network()), model.settings.preprocessing.image_size
+    with Predictor(tmp_path / "run") as predictor:
+        scored = predictor.score([breast for breast in breasts if breast["label"]])
     hits = {"L": [], "R": []}
-    for breast in (breast for breast in breasts if breast["label"]):
-        for view, heat in heatmaps(LoadViewPaird(size)(breast)["image"].as_tensor()).items():
-            restored, lesion = prepare_view(breast[view], size).placement.restore(heat), lesions[breast[view]]
-            row, column = np.unravel_index(restored.argmax(), restored.shape)
-            distance = np.hypot(row - int(lesion["row"]), column - int(lesion["column"]))
+    for breast in scored:
+        for finding in (finding for finding in breast["findings"] if finding["rank"] == 1):
+            lesion = lesions[breast[finding["view"]]]
+            distance = np.hypot(finding["y"] - int(lesion["row"]), finding["x"] - int(lesion["column"]))
             hits[breast["laterality"]].append(distance <= int(lesion["radius"]))
     print({side: f"{sum(found)} of {len(found)}" for side, found in hits.items()})
     assert min(map(np.mean, hits.values())) >= 0.9

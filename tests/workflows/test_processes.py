@@ -16,7 +16,7 @@ from sklearn.metrics import roc_auc_score
 from monai_mvfusion.cohort.datalist import load_datalist
 from monai_mvfusion.training import ClassFocalLoss
 from monai_mvfusion.workflows import Predictor, Settings, init, predict
-from tests.support import flags, probabilities, same_weights
+from tests.support import flags, probabilities, read_rows, same_weights
 
 pytestmark = pytest.mark.slow
 
@@ -146,10 +146,17 @@ def test_prediction_shards_over_processes(trained_run, phantoms, tmp_path):
             phantoms / "images",
             "--out",
             tmp_path / "two",
+            "--heatmaps",
             "--precision",
             "fp32",
         )
     )
-    alone = probabilities(predict(trained_run, phantoms / "images", out=tmp_path / "one", precision="fp32"))
+    alone = probabilities(
+        predict(trained_run, phantoms / "images", out=tmp_path / "one", precision="fp32", heatmaps=True)
+    )
     sharded = probabilities(tmp_path / "two" / "predictions.csv")
     assert list(sharded) == list(alone) and sharded == pytest.approx(alone, abs=1e-5)
+    one, two = (read_rows(tmp_path / name / "findings.csv") for name in ("one", "two"))
+    assert [row["path"] for row in one] == [row["path"] for row in two]
+    assert [float(row["score"]) for row in one] == pytest.approx([float(row["score"]) for row in two], abs=1e-4)
+    assert len(list(tmp_path.glob("two/heatmaps/*"))) == sum(row["rank"] == "1" for row in two) == 120
