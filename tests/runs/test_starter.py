@@ -294,7 +294,7 @@ def test_an_interrupted_training_stays_with_the_starter_that_it_began_from(home,
 
 def test_a_cross_validation_knows_its_patients(home, tmp_path):
     crossval(home / "own" / "list.json", tmp_path, folds=2, starter=True, **SMALL)
-    for model in (tmp_path / "fold-1", tmp_path / "fold-2"):
+    for model in (tmp_path, tmp_path / "fold-2"):
         assert model_settings(model).starter and left_out_of_public(model, home) == known_patients(home)
 
 
