@@ -10,8 +10,8 @@ from monai.utils import convert_to_tensor
 from torch.nn import functional
 
 from monai_mvfusion.cohort.datalist import VIEWS
+from monai_mvfusion.networks.backbones.transformer import Patches
 from monai_mvfusion.networks.ensemble import AnyNetwork, members_of
-from monai_mvfusion.networks.transformer import Patches
 
 # A ResNet's deeper stages blur a lesion's place, and shallower ones answer to every edge.
 _RESNET_STAGE = "layer2"

@@ -4,7 +4,7 @@ import torch
 from torch import nn
 from torch.nn import functional
 
-from monai_mvfusion.networks.transformer import tissue_of
+from monai_mvfusion.networks.backbones.transformer import tissue_of
 
 AIR = -1e4
 VECTOR_WIDTH = 32

@@ -10,12 +10,12 @@ from torch.nn import functional
 from monai_mvfusion.errors import InputError, check_choice
 from monai_mvfusion.files import StrPath
 from monai_mvfusion.networks.backbones import NoRandomWeights, build_backbone
+from monai_mvfusion.networks.backbones.stages import FUSION_POINTS
+from monai_mvfusion.networks.backbones.transformer import Patches, tissue_of
 from monai_mvfusion.networks.finder import VECTOR_WIDTH, LesionFinder
 from monai_mvfusion.networks.fusion import AGGREGATIONS, SKIPS, FusionBlock
 from monai_mvfusion.networks.pooling import FIXED_POOLINGS, POOLINGS, Float32Linear
 from monai_mvfusion.networks.signature import sign
-from monai_mvfusion.networks.stages import FUSION_POINTS
-from monai_mvfusion.networks.transformer import Patches, tissue_of
 
 
 class MultiViewFusionNet(nn.Module):

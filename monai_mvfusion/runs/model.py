@@ -16,7 +16,7 @@ from monai_mvfusion.errors import InputError
 from monai_mvfusion.evaluation.calibration import Calibration
 from monai_mvfusion.files import StrPath, write_bytes, write_text
 from monai_mvfusion.networks import AnyNetwork, FoldEnsemble, MultiViewFusionNet
-from monai_mvfusion.networks.pretrained import read_weights
+from monai_mvfusion.networks.backbones.pretrained import read_weights
 from monai_mvfusion.runs.advice import model_advice
 from monai_mvfusion.runs.archive import unpack, verify_checksums
 from monai_mvfusion.runs.folder import RunFolder

@@ -11,7 +11,7 @@ from monai_mvfusion.errors import InputError, flag
 from monai_mvfusion.files import StrPath, sha256
 from monai_mvfusion.networks import MultiViewFusionNet
 from monai_mvfusion.networks.backbones import hub_weights
-from monai_mvfusion.networks.pretrained import Weights, read_weights
+from monai_mvfusion.networks.backbones.pretrained import Weights, read_weights
 from monai_mvfusion.runs.seen import Seen, leave_out
 from monai_mvfusion.runs.settings import Settings, StarterRecord
 from monai_mvfusion.validation import checked

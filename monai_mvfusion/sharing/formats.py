@@ -7,7 +7,7 @@ from io import BytesIO
 
 import torch
 
-from monai_mvfusion.networks.transformer import TokenBlocks
+from monai_mvfusion.networks.backbones.transformer import TokenBlocks
 
 
 def as_torchscript(network: torch.nn.Module, extra_files: dict[str, str]) -> bytes:

@@ -14,7 +14,7 @@ from monai_mvfusion.configs import copy_bundle
 from monai_mvfusion.evaluation.decisions import fit_decisions
 from monai_mvfusion.files import write_json
 from monai_mvfusion.inference import LoadFeaturesd, precision
-from monai_mvfusion.networks.pretrained import read_weights
+from monai_mvfusion.networks.backbones.pretrained import read_weights
 from monai_mvfusion.runs.folder import RunFolder
 from monai_mvfusion.runs.model import Model, cautions, save_model, save_tensors
 from monai_mvfusion.runs.selection import is_best_so_far, mark_finished, with_epoch

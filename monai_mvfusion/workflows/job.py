@@ -14,7 +14,7 @@ from monai_mvfusion.configs import CONFIGS
 from monai_mvfusion.errors import InputError
 from monai_mvfusion.files import StrPath, sha256
 from monai_mvfusion.networks.backbones import check_backbone
-from monai_mvfusion.networks.pretrained import read_checkpoint
+from monai_mvfusion.networks.backbones.pretrained import read_checkpoint
 from monai_mvfusion.runs.advice import warn_of_small_sections
 from monai_mvfusion.runs.folder import RunFolder
 from monai_mvfusion.runs.model import load_weights, model_settings, open_model

@@ -3,7 +3,8 @@ import torch
 from timm.layers import resample_abs_pos_embed_nhwc
 from torch.nn import functional
 
-from monai_mvfusion.networks import FUSION_POINTS, transformer
+from monai_mvfusion.networks import FUSION_POINTS
+from monai_mvfusion.networks.backbones import transformer
 from tests.networks.families import breasts, from_timm, in_colour, timm_model, tiny_network
 
 

@@ -68,7 +68,9 @@ def tampered(exported, tmp_path, changes):
 
 def test_every_format_gives_the_runs_answer_with_no_network(exported, trained_run, phantoms, tmp_path, monkeypatch):
     monkeypatch.setattr(socket.socket, "connect", lambda *args: pytest.fail("the network was used"))
-    monkeypatch.setattr("monai_mvfusion.networks.pretrained._download", lambda name: pytest.fail("ImageNet was read"))
+    monkeypatch.setattr(
+        "monai_mvfusion.networks.backbones.pretrained._download", lambda name: pytest.fail("ImageNet was read")
+    )
     from_run, from_zip = (
         probabilities(predict(model, phantoms / "list.json", out=tmp_path / "out", precision="fp32"))
         for model in (trained_run, exported)

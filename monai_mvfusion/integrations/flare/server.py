@@ -13,7 +13,7 @@ from monai_mvfusion.integrations.flare.histogram import MarginCounts
 from monai_mvfusion.integrations.flare.job_folder import FIRST_WEIGHTS, read_plan
 from monai_mvfusion.integrations.flare.protocol import Arrays, Message, as_arrays, with_arrays
 from monai_mvfusion.integrations.flare.site import SITE_LOG
-from monai_mvfusion.networks.pretrained import read_weights
+from monai_mvfusion.networks.backbones.pretrained import read_weights
 from monai_mvfusion.runs.folder import RunFolder
 from monai_mvfusion.runs.model import save_model
 from monai_mvfusion.runs.selection import is_best_so_far, mark_finished, with_epoch

@@ -13,8 +13,8 @@ from torch import nn
 
 from monai_mvfusion.errors import InputError
 from monai_mvfusion.files import StrPath
-from monai_mvfusion.networks.gray import Colours
-from monai_mvfusion.networks.stages import body_of
+from monai_mvfusion.networks.backbones.gray import Colours
+from monai_mvfusion.networks.backbones.stages import body_of
 
 logger = logging.getLogger(__name__)
 

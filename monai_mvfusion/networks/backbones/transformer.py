@@ -9,8 +9,8 @@ import torch
 from torch import nn
 from torch.nn import functional
 
-from monai_mvfusion.networks.gray import Colours, GrayToRgb
-from monai_mvfusion.networks.stages import CannotSplitError, Stage, check_blocks
+from monai_mvfusion.networks.backbones.gray import Colours, GrayToRgb
+from monai_mvfusion.networks.backbones.stages import CannotSplitError, Stage, check_blocks
 
 # With fewer patches, reading the weights once for each view takes a CPU longer than padding the views to one length.
 FEW_PATCHES = 128

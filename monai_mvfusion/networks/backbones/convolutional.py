@@ -8,8 +8,8 @@ from typing import Any
 import torch
 from torch import nn
 
-from monai_mvfusion.networks.gray import Colours, GrayToRgb
-from monai_mvfusion.networks.stages import CannotSplitError, Stage, body_of, check_blocks
+from monai_mvfusion.networks.backbones.gray import Colours, GrayToRgb
+from monai_mvfusion.networks.backbones.stages import CannotSplitError, Stage, body_of, check_blocks
 
 # Odd and not square, so that a model that needs certain sizes is found out now.
 _TRIAL_SIZE = (71, 45)

@@ -14,11 +14,11 @@ from torch.overrides import TorchFunctionMode
 
 from monai_mvfusion.errors import InputError, suggest
 from monai_mvfusion.files import StrPath
-from monai_mvfusion.networks.convolutional import split_convolutional
-from monai_mvfusion.networks.gray import Colours
-from monai_mvfusion.networks.pretrained import hub_file, load_pretrained
-from monai_mvfusion.networks.stages import CannotSplitError, Stage
-from monai_mvfusion.networks.transformer import split_transformer
+from monai_mvfusion.networks.backbones.convolutional import split_convolutional
+from monai_mvfusion.networks.backbones.gray import Colours
+from monai_mvfusion.networks.backbones.pretrained import hub_file, load_pretrained
+from monai_mvfusion.networks.backbones.stages import CannotSplitError, Stage
+from monai_mvfusion.networks.backbones.transformer import split_transformer
 
 # Stored models depend on these names' weights and gray input, whatever timm's defaults become.
 PLAIN_RESNETS = {"resnet18": "resnet18.tv_in1k", "resnet34": "resnet34.tv_in1k", "resnet50": "resnet50.a1_in1k"}
