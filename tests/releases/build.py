@@ -7,7 +7,7 @@ import sys
 from monai_mvfusion import __version__
 from monai_mvfusion.cohort.index import build_datalist
 from monai_mvfusion.cohort.phantoms import write_phantoms
-from monai_mvfusion.workflows import checkpoints, evaluate, export, predict, train
+from monai_mvfusion.workflows import checkpoints, crossval, evaluate, export, predict, train
 
 version, ids = sys.argv[1], json.loads(sys.argv[2])
 assert __version__ == version and checkpoints.__file__.startswith(sys.argv[3])
@@ -25,6 +25,7 @@ def save_and_copy(path, content):
         shutil.copytree("run", "interrupted")
 
 
+crossval("list.json", "crossval", folds=2, **ids | {"epochs": 1, "image_size": [32, 32]})
 checkpoints.save_tensors = save_and_copy
 train("list.json", "run", **ids)
 export("run", out="model.zip")

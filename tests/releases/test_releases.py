@@ -12,8 +12,8 @@ import pytest
 import torch
 
 from monai_mvfusion.cohort.datalist import load_datalist
-from monai_mvfusion.workflows import Settings, calibrate, evaluate, export, predict, train, verify
-from tests.support import probabilities, python
+from monai_mvfusion.workflows import Settings, calibrate, crossval, evaluate, export, predict, train, verify
+from tests.support import probabilities, python, snapshot
 
 RELEASES = {"0.1.0": "09357a1", "0.2.0": "c3227f4"}
 TRAINING = {"epochs": 2, "image_size": [96, 48], "learning_rate": 5e-4, "precision": "fp32"}
@@ -112,6 +112,15 @@ def test_the_export_verifies_and_so_does_a_new_one_of_the_run(old, tmp_path, cap
         verify(old / "model.zip")
         verify(export(old / "run", out=tmp_path / "again.zip"))
     assert caplog.text.count("is whole") == 2
+
+
+def test_a_cross_validation_becomes_a_model_with_no_new_training(old, copy_of, tmp_path):
+    folder = copy_of("crossval")
+    folds, before = snapshot(folder / "fold-2"), probabilities(folder / "predictions.csv")
+    crossval(old / "list.json", folder, folds=2, **TRAINING | {"epochs": 1, "image_size": [32, 32]})
+    assert snapshot(folder / "fold-2") == folds
+    assert probabilities(folder / "predictions.csv") == pytest.approx(before, abs=1e-4)
+    assert scores(folder, old, tmp_path).keys() == before.keys()
 
 
 def run_with_monai(run, name, config, **ids):
