@@ -20,6 +20,23 @@ def private_cache(tmp_path_factory):
         yield
 
 
+@pytest.fixture
+def own_cache(tmp_path, monkeypatch):
+    """The folder of a cache that begins empty."""
+    monkeypatch.setenv("MVFUSION_CACHE", str(tmp_path / "cache"))
+    return tmp_path / "cache"
+
+
+@pytest.fixture
+def encoded(monkeypatch):
+    """For each time that a frozen backbone computed features to train on, the number of views."""
+    from monai_mvfusion.inference import features
+
+    counts, summarise = [], features.summarise
+    monkeypatch.setattr(features, "summarise", lambda maps: counts.append(len(maps)) or summarise(maps))
+    return counts
+
+
 @pytest.fixture(scope="session")
 def real_data():
     folder = Path(os.environ.get("MVFUSION_TEST_DATA", Path(__file__).parents[2] / "shared" / "data"))

@@ -40,6 +40,19 @@ def same_weights(first, second):
     return first.keys() == second.keys() and all(torch.equal(first[name], second[name]) for name in first)
 
 
+def interrupt_in_epoch(monkeypatch, epoch, error=KeyboardInterrupt):
+    from monai_mvfusion.workflows import checkpoints
+
+    save = checkpoints.save_tensors
+
+    def save_or_fail(path, content):
+        if len(content["history"]) == epoch:
+            raise error
+        save(path, content)
+
+    monkeypatch.setattr(checkpoints, "save_tensors", save_or_fail)
+
+
 def visible_files(folder):
     names = (file.relative_to(folder).as_posix() for file in folder.rglob("*") if file.is_file())
     return {name: (folder / name).read_text() for name in names if not name.startswith((".", "NOT_FOR_SHARING"))}

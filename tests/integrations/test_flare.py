@@ -34,6 +34,7 @@ from monai_mvfusion.runs.folder import RunFolder
 from monai_mvfusion.runs.settings import Settings
 from monai_mvfusion.training import ClassFocalLoss
 from tests.evaluation.cases import as_logits
+from tests.networks.families import pretrained_ids
 
 TINY = {"backbone": "test_resnet", "image_size": [64, 32], "pretrained": False}
 
@@ -108,6 +109,23 @@ def test_one_site_in_uneven_rounds_is_ordinary_training_bit_for_bit(lists, tmp_p
         part, name = key.split(".", 1)
         np.testing.assert_array_equal(array, alone[part][name], err_msg=key)
     assert [row["epoch"] for row in read_json(run.history)] == [1, 3]
+
+
+@pytest.mark.parametrize(("preset", "frozen_rounds"), [("default", 2), ("finetune", 1)])
+def test_a_frozen_backbone_is_sent_by_no_site_and_stays_as_it_was(preset, frozen_rounds, lists, tmp_path):
+    ids, sent = pretrained_ids("test_vit2", tmp_path) | {"preset": preset, "epochs": 2}, []
+    run = run_by_calls(one_site_job(tmp_path, lists[0], rounds=2, **ids), tmp_path, ["north"], sent)
+    replies = [replies["north"].weights for task, _, replies in sent if task == "train"]
+    assert [any(".coarse." in name for name in reply) for reply in replies] == [False, frozen_rounds == 1]
+
+    workflows.train(lists[0], tmp_path / "alone", **ids)
+    alone = RunFolder(tmp_path / "alone")
+    latest, kept, federated = map(torch.load, (alone.latest, alone.weights, run.weights))
+    for key, array in replies[-1].items():
+        part, name = key.split(".", 1)
+        np.testing.assert_array_equal(array, latest[part][name], err_msg=key)
+    if frozen_rounds == 2:
+        assert all(torch.equal(kept[name], federated[name]) for name in kept if name.startswith("coarse."))
 
 
 def test_the_next_round_starts_from_the_mean_by_training_breasts(federated, lists):

@@ -52,6 +52,12 @@ def from_timm(model, name, folder, fusion_point="last", **options):
     return MultiViewFusionNet(name, fusion_point, pretrained=folder / "weights.safetensors", **options).eval()
 
 
+def pretrained_ids(name, folder):
+    """The IDs for the default recipe on this backbone, with weights from a file so that it is frozen."""
+    save_file(timm_model(name).state_dict(), folder / "weights.safetensors")
+    return {"backbone": name, "pretrained": folder / "weights.safetensors", "image_size": [56, 40]}
+
+
 def in_colour(model, gray):
     mean, deviation = (torch.tensor(model.pretrained_cfg[key]).view(1, 3, 1, 1) for key in ("mean", "std"))
     return (gray - mean) / deviation

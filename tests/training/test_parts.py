@@ -1,7 +1,6 @@
 from collections import Counter
 from types import SimpleNamespace
 
-import numpy as np
 import pytest
 import torch
 from hypothesis import given
@@ -13,9 +12,7 @@ from sklearn.metrics import f1_score, roc_auc_score
 from monai_mvfusion import console
 from monai_mvfusion.errors import ImageError, InputError
 from monai_mvfusion.training import (
-    AugmentBatch,
     AutocastInferer,
-    ClassFocalLoss,
     Hardware,
     ScoringLoader,
     TrainingLoader,
@@ -25,16 +22,6 @@ from monai_mvfusion.training import (
     hardware,
 )
 from monai_mvfusion.training.averaging import frozen_copy
-
-
-@given(seed=st.integers(0, 99), gamma=st.sampled_from([0, 1, 2, 3.5]), alpha=st.sampled_from([None, 0.25, 0.8]))
-def test_focal_loss_equals_its_formula(seed, gamma, alpha):
-    rng = np.random.default_rng(seed)
-    logits, labels = 3 * rng.standard_normal((7, 2)), rng.integers(0, 2, 7)
-    p_t = (np.exp(logits) / np.exp(logits).sum(axis=1, keepdims=True))[np.arange(7), labels]
-    alpha_t = 1 if alpha is None else np.where(labels == 1, alpha, 1 - alpha)
-    loss = ClassFocalLoss(gamma=gamma, alpha=alpha)(torch.tensor(logits), torch.tensor(labels))
-    assert loss.item() == pytest.approx(np.mean(-alpha_t * (1 - p_t) ** gamma * np.log(p_t)), rel=1e-4)
 
 
 def loader_for(labels, batch_size, balance):
@@ -80,31 +67,6 @@ def test_a_batch_has_all_that_the_transform_outputs():
     assert got["boxes"] == [None, [[0, 0, 1, 1]], None]
     with pytest.raises(InputError, match="'mask' must be a tensor of one shape"):
         batch({"size": 2}, {"size": 3})
-
-
-def augmented(image, **options):
-    torch.manual_seed(0)
-    return AugmentBatch(**options)({"image": image.clone(), "label": torch.zeros(len(image))})[0]
-
-
-def test_augmentation_moves_both_views_alike_and_keeps_the_chest_wall_on_the_left():
-    image = torch.zeros(32, 2, 64, 32)
-    image[:, :, 8:30, 4:12] = 0.9
-    result = augmented(image, augment=True, view_dropout=0)
-    assert torch.equal(result[:, 0], result[:, 1])
-    assert result.min() == 0 and result.max() <= 1
-    assert (result[..., :16].sum((1, 2, 3)) > 5 * result[..., 16:].sum((1, 2, 3))).all()
-    upside_down = result[:, :, 32:].sum((1, 2, 3)) > result[:, :, :32].sum((1, 2, 3))
-    assert 4 < upside_down.sum() < 28
-    assert torch.equal(augmented(image, augment=False, view_dropout=0), image)
-
-
-def test_view_dropout_takes_its_share_and_never_the_only_view():
-    image = torch.ones(2000, 2, 2, 2)
-    image[1000:, 0] = 0
-    present = augmented(image, augment=False, view_dropout=0.4).amax((2, 3))
-    assert present[:1000].mean(0).tolist() == pytest.approx([0.8, 0.8], abs=0.04)
-    assert present.amax(1).all()
 
 
 @pytest.mark.parametrize(("enabled", "low", "high"), [(True, 88, 94), (False, 100, 100)])

@@ -13,8 +13,8 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 from monai_mvfusion import configs, console
 from monai_mvfusion.cohort.datalist import load_datalist
 from monai_mvfusion.errors import InputError
-from monai_mvfusion.workflows import Predictor, Settings, checkpoints, train
-from tests.support import TINY, TRAINED, open_to_others, same_weights, snapshot
+from monai_mvfusion.workflows import Predictor, Settings, train
+from tests.support import TINY, TRAINED, interrupt_in_epoch, open_to_others, same_weights, snapshot
 
 
 def edited_list(phantoms, tmp_path, edit):
@@ -28,17 +28,6 @@ def forget_hashes(datalist):
     """As in a list that was written by hand, where only the run can tell that images have changed."""
     for item in datalist.items():
         del item["checksums"], item["digests"], item["signatures"]
-
-
-def interrupt_in_epoch(monkeypatch, epoch, error=KeyboardInterrupt):
-    save = checkpoints.save_tensors
-
-    def save_or_fail(path, content):
-        if len(content["history"]) == epoch:
-            raise error
-        save(path, content)
-
-    monkeypatch.setattr(checkpoints, "save_tensors", save_or_fail)
 
 
 def test_the_kept_epoch_is_the_best_on_validation_data(trained_run):
