@@ -44,6 +44,17 @@ bench-scale: install
 	.venv-bench/bin/python -m pip install --quiet --no-deps openvino
 	touch $@
 
+# A host has an environment of its own. Only PyTorch and its CUDA libraries, over 5 GB, are borrowed from .venv.
+.venv-%/created: .venv/installed
+	$(PYTHON) -m venv $(@D)
+	rm -rf $(@D)/borrowed && mkdir $(@D)/borrowed
+	find "$$PWD"/.venv/lib/python3*/site-packages -mindepth 1 -maxdepth 1 \
+		\( -name '*torch*' -o -name 'nvidia*' -o -name 'cuda*' -o -name 'triton*' \) ! -name 'pytorch_ignite*' \
+		-exec ln -s {} $(@D)/borrowed \;
+	echo ../../../borrowed > "$$(echo $(@D)/lib/python3*/site-packages)/borrowed.pth"
+	touch $@
+.PRECIOUS: .venv-%/created
+
 # Each host's file adds its own target to test-integrations.
 .PHONY: test-integrations
 test-integrations:

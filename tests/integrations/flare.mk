@@ -2,8 +2,7 @@
 .PHONY: test-flare
 test-integrations: test-flare
 
-.venv-flare/installed: pyproject.toml constraints.txt
-	test -x .venv-flare/bin/python || $(PYTHON) -m venv .venv-flare
+.venv-flare/installed: .venv-flare/created
 	.venv-flare/bin/python -m pip install --quiet -c constraints.txt -e ".[flare]" hypothesis pytest
 	touch $@
 
