@@ -74,7 +74,7 @@ def test_a_full_disk_is_explained_and_a_damaged_checkpoint_is_refused(phantoms, 
     write = Path.write_bytes
 
     def fill_up(path, content):
-        if (tmp_path / "models" / "latest.pt").exists() and b"lr_scheduler" in content:
+        if (tmp_path / "models" / "latest.pt").exists() and b"lr_scheduler" in bytes(content):
             write(path, content[:100])
             raise OSError(errno.ENOSPC, "No space left on device")
         return write(path, content)

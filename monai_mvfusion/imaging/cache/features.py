@@ -33,16 +33,19 @@ class FeatureCache:
         except ValueError:
             raise InputError(f"{LIMIT_VARIABLE} must be a number of gigabytes, such as 100.") from None
         self._used, self._over_limit = 0, False
+        self._sound: set[str] = set()
 
     @property
     def is_full(self) -> bool:
         return self._over_limit or not self._entries.writable
 
     def read(self, key: str, *, check: bool = True) -> tuple[np.ndarray, np.ndarray] | None:
-        """None for an entry that is missing or damaged. `check=False` is for one that was checked a moment ago."""
+        """None for an entry that is missing or damaged. `check=False` trusts one that it has found sound before."""
+        check = check or key not in self._sound
         if (content := self._entries.read(key, check=check)) is None:
             return None
         if check:
+            self._sound.add(key)
             with suppress(OSError):
                 os.utime(self._entries.path(key))
         rows, columns, channels, _ = np.frombuffer(content, "<u4", count=4)
