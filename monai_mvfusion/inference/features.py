@@ -2,7 +2,9 @@
 
 import hashlib
 import threading
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
 from functools import cached_property
 from itertools import islice
 from typing import Any
@@ -24,6 +26,20 @@ from monai_mvfusion.training import Hardware, distributed
 
 _LARGEST_HALF = torch.finfo(torch.float16).max
 
+# By a breast's paths: the keys of its views in the cache, and all else that loading it gave.
+Known = dict[tuple[str | None, ...], tuple[list[str], Item]]
+_shared: ContextVar[tuple[FeatureCache, dict[bytes, Known]] | None] = ContextVar("shared", default=None)
+
+
+@contextmanager
+def loading_each_breast_once() -> Iterator[None]:
+    """A block in which every `LoadFeaturesd` has the same `load`, so none repeats it for a breast that one has seen."""
+    token = _shared.set((FeatureCache(), {}))
+    try:
+        yield
+    finally:
+        _shared.reset(token)
+
 
 class LoadFeaturesd(Transform):
     """Like `load`, but "image" holds the Coarse maps `[2, C, h, w]` in float16, and "summary" their `summarise`.
@@ -39,8 +55,7 @@ class LoadFeaturesd(Transform):
     def __init__(self, load: Callable[[Item], Any], network: MultiViewFusionNet, hardware: Hardware) -> None:
         self.load, self.network, self.hardware = load, network, hardware
         self.enabled = True
-        self._cache = FeatureCache()
-        self._known: dict[tuple[str | None, ...], tuple[list[str], Item]] = {}
+        self._cache, self._known_by_backbone = _shared.get() or (FeatureCache(), {})
         self._lock = threading.Lock()
 
     def __call__(self, data: Mapping[Any, Any]) -> Item:
@@ -69,6 +84,8 @@ class LoadFeaturesd(Transform):
         """Fill the cache with these breasts, in batches. Under torchrun each process takes a share."""
 
         def missing(item: Item) -> dict[str, torch.Tensor]:
+            if _paths(item) in self._known:
+                return {}
             try:
                 return {key: view for key, view in self._views(item).items() if not self._cache.read(key)}
             except ImageError:  # whoever loads this breast will hear of it
@@ -112,6 +129,10 @@ class LoadFeaturesd(Transform):
         for key, entry in entries.items():
             self._cache.write(key, *entry)
         return entries
+
+    @property
+    def _known(self) -> Known:
+        return self._known_by_backbone.setdefault(self._backbone, {})
 
     @cached_property
     def _backbone(self) -> bytes:

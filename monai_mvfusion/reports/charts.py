@@ -131,12 +131,13 @@ def history_chart(histories: Sequence[History], series: Mapping[str, str], ylabe
     style_axes(axes, "Epoch", ylabel)
     for (key, name), colour in zip(series.items(), (BLUE, ORANGE), strict=False):
         for number, history in enumerate(histories):
+            measured = [epoch for epoch in history if key in epoch]
             axes.plot(
-                [epoch["epoch"] for epoch in history],
-                np.array([epoch.get(key) for epoch in history], dtype=float),
+                [epoch["epoch"] for epoch in measured],
+                np.array([epoch[key] for epoch in measured], dtype=float),
                 color=colour,
                 alpha=0.6 if len(histories) > 1 else 1,
-                marker="." if len(history) < 20 else "",
+                marker="." if len(measured) < 20 else "",
                 label=None if number else name,
             )
     axes.xaxis.set_major_locator(MaxNLocator(6, integer=True, min_n_ticks=1))

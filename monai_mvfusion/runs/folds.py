@@ -50,6 +50,17 @@ def fitted_on(rows: Sequence[Item], settings: Settings) -> tuple[Fit, Settings]:
     return fit, with_epoch(settings, epoch, fit).changed(outcome={"finished": True})
 
 
+def with_calibration(row: Item, settings: Settings) -> Item:
+    """A breast that was scored with no calibration, as it scores with the calibration and thresholds of `settings`."""
+    changes = {}
+    for suffix in ("", "_CC", "_MLO"):
+        if row.get(f"probability{suffix}") is not None:
+            logits = logits_of([class_probabilities(row, suffix)])
+            score = settings.task.score(calibration_of(settings).probabilities(logits)[0].tolist(), settings.thresholds)
+            changes |= {key + suffix: value for key, value in score.items()}
+    return row | changes
+
+
 def save_ensemble(
     target: RunFolder, runs: Sequence[RunFolder], *, listed: DataList, rows: Sequence[Item], raw_rows: Sequence[Item]
 ) -> Settings:

@@ -101,6 +101,11 @@ class Recipe(Part):
         return self.frozen_epochs >= self.epochs
 
     @property
+    def validation_interval(self) -> int:
+        """In epochs. A frozen epoch is so short that validating it, only to keep a later one, would add much."""
+        return self.epochs if self.frozen and self.keep == "last" else 1
+
+    @property
     def single_views(self) -> bool:
         """Whether the model learns, and so may score, a breast with one view."""
         return self.view_dropout > 0

@@ -57,6 +57,8 @@ class Checkpoints:
 
     def attach(self, engine: SupervisedTrainer) -> None:
         self.trainer = engine
+        if self.job.settings.recipe.validation_interval > 1:  # a run cannot be stored, or resumed, without a model
+            engine.add_event_handler(Events.EPOCH_COMPLETED(once=1), lambda: self.validator.run(1))
         if self.job.writes:
             engine.add_event_handler(Events.EPOCH_COMPLETED, self._save)
 
@@ -109,10 +111,11 @@ class Checkpoints:
 
     def _save(self) -> None:
         epoch, folder, scaler = self.trainer.state.epoch, self.job.folder, self.trainer.scaler
-        row = {"epoch": epoch} | self.trainer.state.metrics | self.validator.state.metrics
+        validated = self.validator.state.metrics if self.validator.state.epoch == epoch else {}
+        row = {"epoch": epoch} | self.trainer.state.metrics | validated
         if self.best is None:
             self._replace_earlier_run(row)
-        elif is_best_so_far(row, self.best):
+        elif validated and is_best_so_far(row, self.best):
             self._keep_as_best(row, folder)
         self.history.append(row)
         write_json(folder.history, self.history)
@@ -122,10 +125,8 @@ class Checkpoints:
                 state[name] = {key: value for key, value in state[name].items() if not key.startswith("coarse.")}
         extras = {"history": self.history, "scaler": scaler and scaler.state_dict()}
         save_tensors(folder.latest, {"format": 2} | state | extras)
-        logger.info(
-            f"Epoch {epoch}/{self.trainer.state.max_epochs}: loss {row['train_loss']:.4f}, "
-            f"validation AUC {row['val_auc']:.3f}, macro F1 {row['val_macro_f1']:.3f}"
-        )
+        scores = f", validation AUC {row['val_auc']:.3f}, macro F1 {row['val_macro_f1']:.3f}" if validated else ""
+        logger.info(f"Epoch {epoch}/{self.trainer.state.max_epochs}: loss {row['train_loss']:.4f}{scores}")
 
     def _replace_earlier_run(self, row: dict[str, Any]) -> None:
         """Only now, with an epoch in hand: a training that fails earlier leaves the folder's model as it was."""

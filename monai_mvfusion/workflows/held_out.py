@@ -43,9 +43,11 @@ def evaluator_of(run: RunFolder, ids: dict[str, Any], *, calibration: Calibratio
         calibration: takes the place of the run's own.
     """
     hardware = {name: ids.get(name, "auto") for name in ("device", "precision")}
-    handlers = [Progress(title="Scoring")]
+    settings, handlers = Settings.read(run.settings), [Progress(title="Scoring")]
+    if calibration and not settings.recipe.frozen and hardware["precision"] == "auto":
+        hardware["precision"] = "fp32"  # the guard on bf16 knows only the run's own calibration and thresholds
     evaluator = inference_evaluator(CONFIGS, bundle_root=run.root, int8=False, handlers=handlers, **hardware)
-    settings, network = Settings.read(run.settings), evaluator.network
+    network = evaluator.network
     if calibration:
         recalibrate(network.plain, settings, calibration)  # type: ignore[arg-type]
     if settings.recipe.frozen:
@@ -53,7 +55,7 @@ def evaluator_of(run: RunFolder, ids: dict[str, Any], *, calibration: Calibratio
     return evaluator
 
 
-def score_breasts(run: RunFolder, items: list[Item], ids: dict[str, Any], **options: Any) -> list[Item]:
-    """`items` with the scores of `evaluator_of`, which takes the `options`."""
-    scores = score_items(evaluator_of(run, ids, **options), Settings.read(run.settings), items)
+def score_breasts(run: RunFolder, items: list[Item], ids: dict[str, Any]) -> list[Item]:
+    """`items` with the run's scores."""
+    scores = score_items(evaluator_of(run, ids), Settings.read(run.settings), items)
     return [item | score for item, score in zip(items, scores, strict=True)]

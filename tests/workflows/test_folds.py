@@ -38,7 +38,7 @@ def study(phantoms, tmp_path_factory):
 
 def options(folder):
     network = {"backbone": "test_vit2", "blocks": 2, "pretrained": folder / "weights.safetensors"}
-    return network | {"folds": len(FOLDS), "epochs": 2, "image_size": [64, 32], "precision": "fp32"}
+    return network | {"folds": len(FOLDS), "epochs": 3, "image_size": [64, 32], "precision": "fp32"}
 
 
 def settings_of(run):
@@ -75,7 +75,9 @@ def test_a_frozen_fold_trains_on_all_the_others_and_its_labels_decide_none_of_it
         assert {mark for mark in trained if mark.startswith("patient:")} == {
             f"patient:{item['patient']}" for item in other_items
         }
-        assert settings_of(run).outcome.best_epoch == 2
+        assert settings_of(run).outcome.best_epoch == 3
+        history = json.loads((run / "logs" / "history.json").read_text())
+        assert ["val_auc" in epoch for epoch in history] == [True, False, True]
         fit, own = fitted(other_margins, other_items), [rows[item["patient"], item["laterality"]] for item in items]
         alone = raw_margins(run, [item | {"MLO": None} for item in items])
         for column, raw in (("probability", margins), ("probability_CC", alone)):
@@ -102,6 +104,15 @@ def test_the_model_is_the_mean_of_the_folds_calibrated_on_all_out_of_fold_scores
         sum(".blocks." in name for name in load_network(run).state_dict()) for run in (model / "fold-1", model)
     )
     assert one == both > 0
+
+
+def test_scores_calibrated_after_one_pass_are_those_of_the_pass_that_draws_heatmaps(study, tmp_path):
+    again = shutil.copytree(study / "cv", tmp_path / "cv")
+    crossval(study / "list.json", again, **options(study))
+    for row, drawn in zip(*(read_rows(run / "predictions.csv") for run in (again, study / "cv")), strict=True):
+        assert row["prediction"] == drawn["prediction"]
+        for column in ("probability", "probability_CC", "probability_MLO"):
+            assert float(row[column]) == pytest.approx(float(drawn[column]), abs=1e-4)
 
 
 def test_another_seed_never_runs_the_backbone(study, tmp_path, monkeypatch):

@@ -9,8 +9,10 @@ from monai_mvfusion.cohort.datalist import SPLIT_SECTIONS, DataList, Item, load_
 from monai_mvfusion.cohort.splits import fold_items, split_items
 from monai_mvfusion.evaluation.calibration import Calibration
 from monai_mvfusion.files import StrPath
+from monai_mvfusion.inference.features import loading_each_breast_once
+from monai_mvfusion.inference.prevalence import restating
 from monai_mvfusion.runs.folder import RunFolder
-from monai_mvfusion.runs.folds import MODEL_PATTERNS, fitted_on, save_ensemble
+from monai_mvfusion.runs.folds import MODEL_PATTERNS, fitted_on, save_ensemble, with_calibration
 from monai_mvfusion.runs.outputs import Outputs
 from monai_mvfusion.runs.results import EVIDENCE_FILES, EVIDENCE_PATTERNS, write_evidence
 from monai_mvfusion.runs.resume import holds_real_model
@@ -18,7 +20,7 @@ from monai_mvfusion.runs.settings import Recipe, Settings
 from monai_mvfusion.runs.training_data import why_unscorable
 from monai_mvfusion.training import distributed
 from monai_mvfusion.workflows.evidence import score_for_evidence
-from monai_mvfusion.workflows.held_out import check_request, evaluator_of, score_breasts, train_one
+from monai_mvfusion.workflows.held_out import check_request, evaluator_of, train_one
 
 logger = logging.getLogger(__name__)
 
@@ -57,7 +59,8 @@ def crossval(
     def as_list(**sections: list[Item]) -> DataList:
         return DataList(source.root, sections, demo=source.demo, task=source.task)
 
-    with Outputs("crossval", *EVIDENCE_PATTERNS, *MODEL_PATTERNS, "fold-[0-9]*.json").writing(out) as draft:
+    outputs = Outputs("crossval", *EVIDENCE_PATTERNS, *MODEL_PATTERNS, "fold-[0-9]*.json")
+    with outputs.writing(out) as draft, loading_each_breast_once():
         tests = [as_list(test=part).resolved() for part in parts]
         for number, (run, held_out, test) in enumerate(zip(runs, parts, tests, strict=True), 1):
             logger.info(f"Fold {number} of {folds}")
@@ -69,18 +72,24 @@ def crossval(
             if not fold.items("test"):  # they gave the learning curve, but this list is to say what they are for
                 as_list(training=others, test=held_out).save(listed)
 
-        raw = []
+        heatmaps_in, raw = draft if heatmaps else None, []
         if keeps_last:  # a fold's own calibration may have been fitted on its held-out breasts, so it is left out
-            raw = [score_breasts(*fold, ids, calibration=Calibration()) for fold in zip(runs, tests, strict=True)]
+            for run, test in zip(runs, tests, strict=True):
+                evaluator = evaluator_of(run, ids, calibration=Calibration())
+                raw.append(score_for_evidence(evaluator, Settings.read(run.settings), test))
         rows: list[Item] = []
         for number, (run, test) in enumerate(zip(runs, tests, strict=True), 1):
             settings, calibration = Settings.read(run.settings), None
             if keeps_last:
                 fit, settings = fitted_on(_joined(raw[: number - 1] + raw[number:]), settings)
                 calibration = fit.calibration
-            evaluator = evaluator_of(run, ids, calibration=calibration)
-            review: Any = {"prevalence": prevalence, "heatmaps_in": draft if heatmaps else None}
-            rows += [row | {"fold": number} for row in score_for_evidence(evaluator, settings, test, **review)]
+            if keeps_last and not heatmaps:
+                restated = restating(settings, prevalence)
+                scored = [restated(with_calibration(row, settings)) for row in raw[number - 1]]
+            else:
+                evaluator = evaluator_of(run, ids, calibration=calibration)
+                scored = score_for_evidence(evaluator, settings, test, prevalence=prevalence, heatmaps_in=heatmaps_in)
+            rows += [row | {"fold": number} for row in scored]
 
         def write() -> dict[str, Any]:
             everyone = as_list(training=usable)
