@@ -104,7 +104,8 @@ def test_one_site_in_uneven_rounds_is_ordinary_training_bit_for_bit(lists, tmp_p
     workflows.train(lists[0], tmp_path / "alone", epochs=3, **TINY)
     alone = torch.load(RunFolder(tmp_path / "alone").latest)
     last = [replies for task, _, replies in sent if task == "train"][-1]["north"].weights
-    assert len(last) > 200
+    parts = [(part, name, value) for part in ("network", "average") for name, value in alone[part].items()]
+    assert last.keys() == {f"{part}.{name}" for part, name, value in parts if value.is_floating_point()}
     for key, array in last.items():
         part, name = key.split(".", 1)
         np.testing.assert_array_equal(array, alone[part][name], err_msg=key)

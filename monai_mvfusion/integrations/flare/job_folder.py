@@ -47,12 +47,12 @@ def write_job(
         ids = {"epochs": checked(Count, rounds, name="rounds")} | ids
     # Naming any data list selects the defaults for real images. It is never opened.
     parser = bundle.parse(preset_configs(preset), as_ids(ids) | {"datalist": out, "bundle_root": out})
-    job = bundle.resolve(parser, "job")
-    if foreign := sorted(ids.keys() - job.requested.choices().keys() - {"pretrained", "match_ids"}):
+    if foreign := sorted(ids.keys() - {*bundle.requested_settings(preset, {}).choices(), "pretrained", "match_ids"}):
         raise InputError(
             f"{flag(foreign[0])} cannot be set for a federation, which takes --pretrained and the settings of the "
             "network, the images and the recipe."
         )
+    job = bundle.resolve(parser, "job")
     settings = job.settle(Task.parse(classes), breasts)
     plan = checked(Plan, {"settings": settings, "rounds": rounds or settings.recipe.epochs, "sites": sites}, where="")
     plan.checked()
