@@ -110,7 +110,7 @@ def first_difference(stored: DataList, wanted: DataList) -> str | None:
         if len(before) != len(now):
             return f"the {section} section had {len(before)} breasts and now has {len(now)}{hint}"
         for old, new in zip(before, now, strict=True):
-            for key in ("patient", "laterality", "label", "status", *VIEWS, "digests"):
+            for key in ("patient", "laterality", "label", "status", *VIEWS, "digests", "lesions"):
                 if old.get(key) != new.get(key):
                     return f"in {section}, {key} of {describe(old)} was {old.get(key)} and is now {new.get(key)}{hint}"
     return None
