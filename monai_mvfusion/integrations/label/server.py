@@ -60,7 +60,8 @@ async def _guard(request: Request, answer: Callable[[Request], Awaitable[Respons
         return _error(400, "A classification has no mask. Ask for output=json.")
     try:
         if (request.method, route) == ("POST", "train"):  # now, and not only in the log of a process
-            require_enough(app_instance().workspace.labels.rows.values())
+            labels = app_instance().workspace.labels
+            require_enough(labels.rows.values(), labels.task)
         return await answer(request)
     except MONAILabelException as error:
         return _error(400, error.msg)
