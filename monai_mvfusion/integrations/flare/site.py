@@ -12,7 +12,7 @@ from monai_mvfusion import __version__, console
 from monai_mvfusion.configs import CONFIGS, copy_bundle
 from monai_mvfusion.errors import InputError, suggest
 from monai_mvfusion.evaluation.calibration import Calibration
-from monai_mvfusion.files import read_json, write_json
+from monai_mvfusion.files import create_file, read_json, write_json
 from monai_mvfusion.integrations.flare.histogram import MarginCounts
 from monai_mvfusion.integrations.flare.protocol import Arrays, Message, Plan, as_arrays, with_arrays
 from monai_mvfusion.runs.folder import mark_private
@@ -71,7 +71,7 @@ class Site:
 
     def keep_logs_here(self) -> None:
         """For a process that serves only this site. NVFlare streams whatever reaches its error log to the server."""
-        handler = logging.FileHandler(self.workspace / SITE_LOG, encoding="utf-8")
+        handler = logging.FileHandler(create_file(self.workspace / SITE_LOG), encoding="utf-8")
         handler.setFormatter(logging.Formatter("%(asctime)s %(message)s"))
         for name in _LOGGERS_THAT_NAME_FILES:
             library = logging.getLogger(name)
