@@ -15,6 +15,7 @@ FORMAT = 2
 SPLIT_SECTIONS = ("training", "validation", "test")
 SECTIONS = (*SPLIT_SECTIONS, "unlabelled")
 VIEWS = ("CC", "MLO")
+MAX_LESIONS = 32  # in one view
 
 Item = dict[str, Any]
 

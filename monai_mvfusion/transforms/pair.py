@@ -9,7 +9,7 @@ import torch
 from monai.data import MetaTensor
 from monai.transforms import MapTransform
 
-from monai_mvfusion.cohort.datalist import VIEWS
+from monai_mvfusion.cohort.datalist import MAX_LESIONS, VIEWS
 from monai_mvfusion.cohort.unchanged import check_unchanged
 from monai_mvfusion.errors import ImageError, InputError, check_choice
 from monai_mvfusion.imaging import (
@@ -27,7 +27,6 @@ from monai_mvfusion.imaging.display import Display, display_of
 from monai_mvfusion.parallel import side_by_side
 
 CACHE_MODES = ("off", "read", "write")
-MAX_LESIONS = 32  # in one view
 
 
 class LoadViewPaird(MapTransform):

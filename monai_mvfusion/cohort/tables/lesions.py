@@ -12,7 +12,7 @@ from pathlib import Path
 import cv2
 import numpy as np
 
-from monai_mvfusion.cohort.datalist import Item
+from monai_mvfusion.cohort.datalist import MAX_LESIONS, Item
 from monai_mvfusion.cohort.pairing import Breast
 from monai_mvfusion.cohort.rules import Rules
 from monai_mvfusion.cohort.tables.matching import FileFinder
@@ -104,7 +104,13 @@ def attach_boxes(boxes: Boxes, breasts: Sequence[tuple[Breast, Item]]) -> None:
         for view, chosen in breast.views.items():
             marked = [image.path for image in breast.images if image.path in drawn and _same_pixels(image, chosen)]
             used.update(marked)
-            if found := sorted({tuple(box) for path in marked for box in drawn[path]}):
+            found = sorted({tuple(box) for path in marked for box in drawn[path]})
+            if len(found) > MAX_LESIONS:
+                raise InputError(
+                    f"{chosen.path} has {len(found)} lesions, above the limit of {MAX_LESIONS} in one view. Each patch "
+                    "of a mask counts as one, so mark a cluster of calcifications with one box or one outline."
+                )
+            if found:
                 item.setdefault("lesions", {})[view] = [list(box) for box in found]
     if unused := sorted(drawn.keys() - used):
         logger.warning(

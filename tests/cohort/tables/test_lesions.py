@@ -143,3 +143,10 @@ def test_every_real_box_is_taken(real_data):
     assert {(path, *box) for path, boxes in found.items() for box in boxes} == {
         (row["path"], *(int(row[name]) for name in BOXES.split(",")[1:])) for row in read_rows(folder / "boxes.csv")
     }
+
+
+def test_more_lesions_than_training_takes_are_refused_at_once(tmp_path):
+    rows = [f"a/LCC.dcm,{left},1,{left + 2},5" for left in range(33)]
+    assert len(lesions(index(tmp_path, BOXES, *rows[:32]))["a/LCC.dcm"]) == 32
+    with pytest.raises(InputError, match=r"LCC\.dcm has 33 lesions, above the limit of 32"):
+        index(tmp_path, BOXES, *rows)
