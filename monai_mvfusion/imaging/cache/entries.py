@@ -45,10 +45,7 @@ class Entries:
         if not self.writable:
             return
         try:
-            for folder in (self.root, self.folder, self.path(key).parent):
-                folder.mkdir(mode=0o700, parents=True, exist_ok=True)
             with atomic_path(self.path(key), durable=False) as scratch:
-                scratch.touch(mode=0o600)
                 scratch.write_bytes(_checksum(key, content) + content)
         except FileNotFoundError:  # the cache was cleared meanwhile
             pass
