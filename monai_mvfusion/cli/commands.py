@@ -53,6 +53,7 @@ ARGUMENTS: dict[str, dict[str, Any]] = ARCHIVE_OPTIONS | {
     "--table": {"help": "fusion (the paper's Table 1, the default) or skip (its Table 2)"},
     "--seeds": {"type": int, "help": "models a row: 3 by default"},
     "--subgroups": {"metavar": "A,B", "help": "extra columns whose values and metrics the model card may show"},
+    "--match-ids": {"metavar": "False", "help": "keep patients who share only an ID with one that a model has seen"},
     "--lesions": {"metavar": "TABLE", "help": "boxes (path, xmin, ymin, xmax, ymax) or masks (path, mask)"},
     "--extend": {"metavar": "OLD.json", "help": "an earlier list, whose patients keep their sections"},
     "--overwrite!": FLAG | {"help": "disregard the list at --out, and split its patients afresh"},
@@ -146,7 +147,7 @@ COMMANDS = {
     ),
     "compare": Command(
         "workflows:compare",
-        "a b --out --classes --encoding",
+        "a b --out --classes --encoding --match-ids",
         "Test the difference between two models, or a model and a reader.",
         "evaluation-old evaluation-new --out comparison",
         "open {out}/comparison.html",
@@ -221,5 +222,5 @@ COMMANDS = {
         "model.zip study --out results",
         "read the status of each breast in {result}",
     ),
-    "clear-cache": Command("cli.clear_cache:clear_cache", "", "Delete the cache of decoded images.", ""),
+    "clear-cache": Command("cli.clear_cache:clear_cache", "", "Delete the cached images and features.", ""),
 }

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from monai_mvfusion.cohort.datalist import Item
+from monai_mvfusion.cohort.patients.links import SAME_ID, SAME_IMAGE, SEEN
 from monai_mvfusion.cohort.tables.scores import Side
 from monai_mvfusion.errors import InputError
 from monai_mvfusion.evaluation.bootstrap import RESAMPLES, resample
@@ -27,8 +28,11 @@ class Matched:
     left_out: dict[str, int]
 
 
-def match(a: Side, b: Side, task: Task) -> Matched:
-    """By patient, by study if both sides name one, and by side. If one has no sides, whole exams are compared."""
+def match(a: Side, b: Side, task: Task, *, match_ids: bool = True) -> Matched:
+    """By patient, by study if both sides name one, and by side. If one has no sides, whole exams are compared.
+
+    Patients whom either side's model has seen are left out. Without `match_ids`, only those known by an image are.
+    """
     by_breast = a.has_sides and b.has_sides
     by_study = all(any(row["study"] for row in side.rows) for side in (a, b))
     keys = ["patient", *(["study"] if by_study else []), *(["laterality"] if by_breast else [])]
@@ -41,8 +45,16 @@ def match(a: Side, b: Side, task: Task) -> Matched:
         examples = " and ".join(f"({', '.join(min(side, default=['none']))})" for side in scored)
         raise InputError(f"{a.name} and {b.name} score nothing in common. By {', '.join(keys)}, they begin {examples}.")
 
+    signs = (SAME_IMAGE, SAME_ID) if match_ids else (SAME_IMAGE,)
+    unseen = [key for key in shared if first[key].get(SEEN) not in signs and second[key].get(SEEN) not in signs]
+    if not unseen:
+        raise InputError(
+            f"All that {a.name} and {b.name} both scored is of patients whom a model was trained or validated on. "
+            "Compare on other patients. If these are other people with equal IDs, pass --match-ids False."
+        )
+
     labels = {}
-    for key in shared:
+    for key in unseen:
         given = {side[key].get("label") for side in (first, second)} - {None}
         if len(given) > 1:
             raise InputError(f"{a.name} and {b.name} give different labels to {_describe(keys, key)}.")
@@ -51,10 +63,9 @@ def match(a: Side, b: Side, task: Task) -> Matched:
     if not labels:
         raise InputError(f"Neither {a.name} nor {b.name} has labels for what both scored. One needs a label column.")
     left_out = {"only_a": len(scored[0] - scored[1]), "only_b": len(scored[1] - scored[0])}
+    left_out |= {"seen": len(shared) - len(unseen), "unlabelled": len(unseen) - len(labels)}
     rows_a, rows_b = ([side[key] | {"label": label} for key, label in labels.items()] for side in (first, second))
-    return Matched(
-        "breasts" if by_breast else "exams", rows_a, rows_b, left_out | {"unlabelled": len(shared) - len(labels)}
-    )
+    return Matched("breasts" if by_breast else "exams", rows_a, rows_b, left_out)
 
 
 def compare_sides(a: Side, b: Side, matched: Matched, task: Task, *, seed: int = 0) -> dict[str, Any]:

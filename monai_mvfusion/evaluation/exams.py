@@ -4,10 +4,11 @@ from collections import defaultdict
 from collections.abc import Iterable, Mapping
 from typing import Any
 
+from monai_mvfusion.cohort.patients.links import SEEN
 from monai_mvfusion.task import SCORE_KEYS, Task, grade
 
 BOTH_BREASTS = "ok"
-_KEPT = (*SCORE_KEYS, "probability_at_prevalence", "fold", "note")
+_KEPT = (*SCORE_KEYS, "probability_at_prevalence", "fold", "note", SEEN)
 
 
 def as_exams(breasts: Iterable[Mapping[str, Any]], task: Task) -> list[dict[str, Any]]:

@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from monai_mvfusion.cohort.patients.links import SEEN
 from monai_mvfusion.cohort.scan import under
 from monai_mvfusion.evaluation.exams import as_exams
 from monai_mvfusion.files import StrPath, atomic_path, make_folder
@@ -26,6 +27,7 @@ _OPTIONAL_COLUMNS = (
     "labelled_class",
     "probability_at_prevalence",
     "fold",
+    SEEN,
 )
 
 

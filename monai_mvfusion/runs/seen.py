@@ -7,7 +7,17 @@ from pathlib import Path
 from typing import Literal, Self
 
 from monai_mvfusion.cohort.datalist import VIEWS, Item
-from monai_mvfusion.cohort.patients.links import NAMING_KINDS, Mark, connect, folded, identities, look_marks
+from monai_mvfusion.cohort.patients.links import (
+    NAMING_KINDS,
+    SAME_ID,
+    SAME_IMAGE,
+    SEEN,
+    Mark,
+    connect,
+    folded,
+    identities,
+    look_marks,
+)
 from monai_mvfusion.errors import ImageError
 from monai_mvfusion.files import read_json, write_json
 from monai_mvfusion.imaging import ViewCache
@@ -59,12 +69,18 @@ class _SeenFile(Part):
     validated: frozenset[str]
 
 
-def leave_out(items: Sequence[Item], marks: frozenset[str], *, match_ids: bool = True) -> tuple[list[Item], list[Item]]:
-    """The items of patients who bear none of `marks` and have no copy of an image among them, and the rest."""
+def leave_out(
+    items: Sequence[Item], marks: frozenset[str], *, match_ids: bool = True, decode: bool = True
+) -> tuple[list[Item], list[Item]]:
+    """The items of patients who bear none of `marks` and have no copy of an image among them, and the rest.
+
+    Args:
+        decode: hash the pixels of images that no audit has. Without that, only a copy of the whole file is found.
+    """
     ignored = () if checked(bool, match_ids, name="match_ids") else NAMING_KINDS
     known: set[Mark] = {folded((kind, value)) for kind, _, value in (mark.partition(":") for mark in marks)}
     known = {mark for mark in known if mark[0] not in ignored}
-    hashed = _with_hashes(items) if any(kind in ("pixels", "signature") for kind, _ in known) else items
+    hashed = _with_hashes(items) if decode and any(kind in ("pixels", "signature") for kind, _ in known) else items
     # Each known image takes part in the search for copies as a patient of its own.
     images = [{"patient": value, "signatures": {"CC": value}} for kind, value in sorted(known) if kind == "signature"]
     looks = look_marks([*hashed, *images]) if images else [{} for _ in items]
@@ -77,6 +93,15 @@ def leave_out(items: Sequence[Item], marks: frozenset[str], *, match_ids: bool =
     seen = {group for own, group in zip(borne, groups, strict=True) if not known.isdisjoint(own)}
     kept = [item for item, group in zip(items, groups, strict=True) if group not in seen]
     return kept, [item for item, group in zip(items, groups, strict=True) if group in seen]
+
+
+def mark_seen(items: Sequence[Item], seen: Seen) -> list[Item]:
+    """The items, with `seen_by_model` on those of patients whom the model has seen. It decodes no image."""
+    marks = seen.trained | seen.validated
+    _, known = leave_out(items, marks, decode=False)
+    _, by_image = leave_out(known, marks, match_ids=False, decode=False)
+    how = dict.fromkeys(map(id, known), SAME_ID) | dict.fromkeys(map(id, by_image), SAME_IMAGE)
+    return [item | {SEEN: how[id(item)]} if id(item) in how else item for item in items]
 
 
 def _marks(items: Iterable[Item]) -> frozenset[str]:

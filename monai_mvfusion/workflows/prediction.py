@@ -16,8 +16,9 @@ from monai_mvfusion.inference.prevalence import restating
 from monai_mvfusion.inference.scores import Score, log_doubts, score_items
 from monai_mvfusion.reports.tables import write_csv, write_exams, write_findings, write_predictions
 from monai_mvfusion.runs.folder import RunFolder
-from monai_mvfusion.runs.model import cautions, trained_settings
+from monai_mvfusion.runs.model import cautions, seen_by, trained_settings
 from monai_mvfusion.runs.outputs import Outputs
+from monai_mvfusion.runs.seen import mark_seen
 from monai_mvfusion.runs.settings import Settings
 from monai_mvfusion.runs.training_data import require_files, usable_paths
 from monai_mvfusion.training import distributed
@@ -83,6 +84,7 @@ def predict_to_folder(
         skipped = skipped_after(breasts, scores) if breasts else []
         if distributed.rank() == 0:
             rows = [restated(item | score) for item, score in zip(items, scores, strict=True)]
+            rows = _with_seen(rows, folder, settings)
             write_predictions(draft / "predictions.csv", rows, task)
             write_exams(draft / "exams.csv", rows, task)
             if explainer:
@@ -101,6 +103,14 @@ def predict_to_folder(
         for caution in cautions(settings):
             logger.info(caution)
     return out / "predictions.csv"
+
+
+def _with_seen(rows: list[Item], folder: RunFolder, settings: Settings) -> list[Item]:
+    try:
+        return mark_seen(rows, seen_by(folder, settings))
+    except InputError as error:  # the scores are sound all the same
+        logger.warning(f"Patients whom the model has seen are not marked in predictions.csv. {error}")
+        return rows
 
 
 def _score_the_rest(

@@ -11,6 +11,7 @@ from monai_mvfusion.cohort.tables.scores import ScoreTable, Side
 from monai_mvfusion.errors import InputError
 from monai_mvfusion.evaluation.comparison import compare_sides, match
 from monai_mvfusion.reports.tables import write_exams, write_predictions
+from monai_mvfusion.runs.seen import Seen, mark_seen
 from monai_mvfusion.task import DEFAULT_TASK, Task
 from monai_mvfusion.workflows import compare
 from tests.evaluation.cases import DENSITY, cohort, graded_cohort, scored
@@ -151,3 +152,25 @@ OWN = FRAME[["patient", "laterality", "probability"]]
 def test_a_table_that_cannot_be_matched_says_why(tmp_path, table, column, message):
     with pytest.raises(InputError, match=message):
         compared(tmp_path, table, column=column)
+
+
+def test_patients_whom_a_model_has_seen_are_marked_left_out_and_counted(tmp_path):
+    rows = [row | {"CC": f"/{at}.dcm", "MLO": None, "checksums": {"CC": f"c{at}"}} for at, row in enumerate(ROWS)]
+    seen = Seen(trained=frozenset(["bytes:c0"]), validated=frozenset([f"patient:{rows[2]['patient']}"]))
+    marked = mark_seen(rows, seen)
+    assert [row.get("seen_by_model") for row in marked[:5]] == ["same image"] * 2 + ["same ID"] * 2 + [None]
+
+    write_predictions(tmp_path / "a.csv", ROWS)
+    write_predictions(tmp_path / "b.csv", marked)
+    write_exams(tmp_path / "exams.csv", marked, DEFAULT_TASK)
+    write_predictions(tmp_path / "few.csv", marked[:4])
+    a, b, exams, few = (
+        ScoreTable.open(f"{tmp_path / name}.csv").read(DEFAULT_TASK) for name in ("a", "b", "exams", "few")
+    )
+    matched = match(a, b, DEFAULT_TASK)
+    assert {row["patient"] for row in matched.a} == {row["patient"] for row in ROWS[4:]}
+    assert (matched.left_out["seen"], matched.left_out["unlabelled"]) == (4, 0)
+    assert match(b, a, DEFAULT_TASK, match_ids=False).left_out["seen"] == 2
+    assert match(a, exams, DEFAULT_TASK).left_out["seen"] == 2
+    with pytest.raises(InputError, match="trained or validated on"):
+        match(a, few, DEFAULT_TASK)

@@ -22,6 +22,9 @@ Mark = tuple[str, str]
 NAMING_KINDS = ("patient", "uid")
 """The kinds of mark that someone gave out, so that two hospitals can give the same one to different people."""
 
+SEEN, SAME_IMAGE, SAME_ID = "seen_by_model", "same image", "same ID"
+"""The column of predictions.csv that marks a patient whom the model has seen, and the two ways of knowing her."""
+
 _MOST_LINKED = 10
 
 

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any, Self
 
 from monai_mvfusion.cohort.datalist import Item, load_datalist
+from monai_mvfusion.cohort.patients.links import SEEN
 from monai_mvfusion.cohort.tables.reading import Table, plain, read_table
 from monai_mvfusion.cohort.tables.rows import COLUMN_NAMES, SIDES, label_words, meaning_of
 from monai_mvfusion.errors import InputError, suggest
@@ -132,6 +133,8 @@ class ScoreTable:
             if not patient or ("laterality" in roles and laterality not in ("L", "R")):
                 raise InputError(f"{place} needs a patient and a side, L or R, and has {patient!r} and {side!r}.")
             rows.append({"patient": patient, "study": study, "laterality": laterality, "place": place})
+        if SEEN in self.table.columns:
+            rows = [row | {SEEN: how} for row, how in zip(rows, self._cells(SEEN), strict=True)]
         return rows
 
     def _class_words(self, task: Task) -> dict[str, str]:

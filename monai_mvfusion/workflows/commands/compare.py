@@ -15,12 +15,19 @@ from monai_mvfusion.reports.comparison import write_comparison
 from monai_mvfusion.runs.outputs import Outputs
 from monai_mvfusion.runs.settings import DEMO_NOTE
 from monai_mvfusion.task import DEFAULT_TASK, Task
+from monai_mvfusion.validation import checked
 
 logger = logging.getLogger(__name__)
 
 
 def compare(
-    a: StrPath, b: StrPath, *, out: StrPath, classes: str | Sequence[str] | None = None, encoding: str = "utf-8-sig"
+    a: StrPath,
+    b: StrPath,
+    *,
+    out: StrPath,
+    classes: str | Sequence[str] | None = None,
+    encoding: str = "utf-8-sig",
+    match_ids: bool = True,
 ) -> dict[str, Any]:
     """Write comparison.json and comparison.html into `out`, and return the first. Each difference is B minus A.
 
@@ -29,6 +36,7 @@ def compare(
             that holds the scores or calls.
         b: the same for the other side.
         classes: the classes, where neither side records them.
+        match_ids: False keeps the patients whom a prediction marks as seen only because of an equal ID.
     """
     tables = [ScoreTable.open(os.fspath(source), encoding=encoding) for source in (a, b)]
     tasks = list(dict.fromkeys(filter(None, [Task.parse(classes) if classes else None, *(t.task for t in tables)])))
@@ -36,7 +44,7 @@ def compare(
         raise InputError(f"{a} and {b} are not of one task: there are the classes {tasks[0]}, and also {tasks[1]}.")
     task = tasks[0] if tasks else DEFAULT_TASK
     first, second = (table.read(task) for table in tables)
-    matched = match(first, second, task)
+    matched = match(first, second, task, match_ids=checked(bool, match_ids, name="match_ids"))
     result = compare_sides(first, second, matched, task)
     result["demo"] = any(DEMO_NOTE in cells for table in tables for _, cells in table.table.lines[:1])
     with Outputs("compare", "comparison.json", "comparison.html").writing(out) as draft:
@@ -47,6 +55,8 @@ def compare(
     logger.info(
         f"Compared {len(matched.a)} {matched.unit}; {left_out['only_a']} are only in A, {left_out['only_b']} only in B."
     )
+    if left_out["seen"]:
+        logger.info(f"Left out {left_out['seen']} {matched.unit} of patients whom a model was trained or validated on.")
     for metric, name in metric_names(task).items():
         if (difference := result.get(f"{metric}_difference")) and difference["p"] is not None:
             logger.info(f"{name}, B minus A: {as_text(difference)}, p = {difference['p']:.2g}")
