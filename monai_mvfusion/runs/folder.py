@@ -57,6 +57,11 @@ class RunFolder:
         return self.root / "private" / "out_of_fold.json"
 
     @property
+    def calibrated_on(self) -> Path:
+        """The patients and labels that `calibrate` used, by which an export knows whether they were few."""
+        return self.root / "private" / "calibrated_on.json"
+
+    @property
     def fingerprint(self) -> Path:
         return self.root / "private" / "fingerprint.json"
 
@@ -76,7 +81,8 @@ class RunFolder:
         with draft_folder(self.root, "run") as draft:
             mark_private(draft)
             yield RunFolder(draft)
-            old = [*self.model_files, self.datalist, self.seen, self.out_of_fold, self.fingerprint, *event_files]
+            records = [self.datalist, self.seen, self.out_of_fold, self.calibrated_on, self.fingerprint]
+            old = [*self.model_files, *records, *event_files]
             if (self.root / CHECKSUMS).exists():  # an unpacked export, with its model card
                 old += [self.root / CHECKSUMS, self.root / "docs" / "README.md"]
             users_docs = set(self.root.glob("docs/*")).difference(old)

@@ -2,8 +2,14 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from monai_mvfusion.configs import CONFIGS
+from monai_mvfusion.files import write_json
+from monai_mvfusion.runs.folder import RunFolder
+from monai_mvfusion.runs.model import Model
+from monai_mvfusion.runs.settings import Settings
 from monai_mvfusion.sharing.small_groups import large_groups, section_counts
 from monai_mvfusion.task import DEFAULT_TASK
+from monai_mvfusion.workflows.commands.export import _shared_settings
 
 
 def breasts(values, *, sides="LR"):
@@ -49,3 +55,12 @@ def test_the_oldest_patients_age_is_not_published():
 )
 def test_a_small_class_withholds_the_others_too(benign, suspicious, expected):
     assert section_counts(breasts([0] * benign + [1] * suspicious), DEFAULT_TASK) == expected
+
+
+@pytest.mark.parametrize(("suspicious", "prevalence"), [(3, None), (11, 0.268)])
+def test_an_export_gives_no_small_count_of_the_breasts_it_was_calibrated_on(run_copy, suspicious, prevalence):
+    folder, used = RunFolder(run_copy), breasts([0] * 30 + [1] * suspicious)
+    write_json(folder.calibrated_on, {"format": 1, "breasts": used})
+    outcome = {"prevalence": 2 * suspicious / len(used), "recalibrated_on": len(used)}
+    shared = _shared_settings(Model(folder, Settings.read(folder.settings).changed(outcome=outcome), CONFIGS)).outcome
+    assert (shared.prevalence, shared.recalibrated_on) == (prevalence, 100)

@@ -55,6 +55,9 @@ def test_evaluate_agrees_with_predict_and_scikit_learn(trained_run, phantoms, tm
     evaluated = probabilities(tmp_path / "predictions.csv")
     predicted = probabilities(predict(trained_run, phantoms / "images", out=tmp_path / "predicted"))
     assert evaluated == pytest.approx({breast: predicted[breast] for breast in evaluated}, abs=2e-3)
+    marks = {row["patient"]: row["seen_by_model"] for row in read_rows(tmp_path / "predicted" / "predictions.csv")}
+    tested = {row["patient"] for row in rows}
+    assert marks == {item["patient"]: "" if item["patient"] in tested else "same image" for item in datalist.items()}
 
 
 def test_training_patients_are_known_by_their_pixels_under_other_names(trained_run, phantoms, tmp_path):

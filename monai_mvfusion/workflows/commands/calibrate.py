@@ -9,7 +9,7 @@ from monai_mvfusion.configs import copy_bundle
 from monai_mvfusion.errors import InputError
 from monai_mvfusion.evaluation.calibration import logits_of
 from monai_mvfusion.evaluation.decisions import fit_decisions
-from monai_mvfusion.files import StrPath, require_empty, write_bytes
+from monai_mvfusion.files import StrPath, require_empty, write_bytes, write_json
 from monai_mvfusion.runs.advice import unscored_advice
 from monai_mvfusion.runs.folder import RunFolder
 from monai_mvfusion.runs.folds import calibration_of, out_of_fold_logits
@@ -86,6 +86,9 @@ def calibrate(
 
         copy_bundle(predictor.model.configs, target.root)
         seen.plus(validated=rows).save(target.seen)
+        if rows:
+            breasts = [{key: row[key] for key in ("patient", "linked", "label") if key in row} for row in rows]
+            write_json(target.calibrated_on, {"format": 1, "breasts": breasts})
         for file in (source.history, source.datalist, source.out_of_fold):
             if file.exists():
                 write_bytes(target.root / file.relative_to(source.root), file.read_bytes())

@@ -3,6 +3,7 @@
 import logging
 from collections.abc import Sequence
 from io import BytesIO
+from math import ceil
 from pathlib import Path
 from typing import Any
 
@@ -11,7 +12,7 @@ import torch
 from monai_mvfusion.cohort.datalist import Item
 from monai_mvfusion.errors import InputError, suggest
 from monai_mvfusion.evaluation.metrics import judged_rows, score_rows
-from monai_mvfusion.files import StrPath
+from monai_mvfusion.files import StrPath, read_json
 from monai_mvfusion.inference.scores import score_each_view
 from monai_mvfusion.reports.model_card import model_card
 from monai_mvfusion.runs.advice import auc_advice, unscored_advice
@@ -84,13 +85,19 @@ def export(
 
 
 def _shared_settings(model: Model) -> Settings:
-    """The share of positive validation breasts must not give away a count that the card withholds."""
-    settings, own = model.settings, model.folder.read_datalist()
-    if not (settings.outcome and settings.outcome.prevalence):
+    """The number of breasts that the calibration was fitted on, and their positive share, must give no small count."""
+    settings, folder = model.settings, model.folder
+    if not (outcome := settings.outcome):
         return settings.changed()
-    is_withheld = own and None in section_counts(own.items("validation"), settings.task)
-    rounded = float(f"{settings.outcome.prevalence:.3g}")
-    return settings.changed(outcome={"prevalence": None if is_withheld or rounded == 1 else rounded})
+    if folder.calibrated_on.exists():
+        fitted_on = read_json(folder.calibrated_on)["breasts"]
+    else:
+        fitted_on = judged_rows(out_of_fold_rows(model)) or training_sections(folder).get("validation")
+    # Of a federation or an earlier export, no breast is on record.
+    are_few = None in section_counts(fitted_on, settings.task) if fitted_on else outcome.too_few_for_threshold
+    share = outcome.prevalence and float(f"{outcome.prevalence:.3g}")
+    count = outcome.recalibrated_on and 100 * ceil(outcome.recalibrated_on / 100)
+    return settings.changed(outcome={"prevalence": None if are_few or share == 1 else share, "recalibrated_on": count})
 
 
 def _scored_test_breasts(
