@@ -42,7 +42,8 @@ def warn_of_small_sections(datalist: DataList, **targets: float | None) -> None:
         "training": ([MIN_TRAINING_PATIENTS] * len(classes), f"to learn from. {_MORE}."),
         "validation": (
             needed_for_threshold(len(classes), **targets),
-            f"to choose an epoch and a threshold{goal}. {_MORE}, or give it more with `mvfusion index --split`.",
+            f"to choose an epoch and a threshold{goal}. {_MORE}, or give it a larger share with `mvfusion index "
+            "--split` and `--overwrite`.",
         ),
         "test": (
             [MIN_PATIENTS] * len(classes),
