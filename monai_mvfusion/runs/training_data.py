@@ -43,7 +43,7 @@ class TrainingData:
             if len(set(labels)) < 2:
                 raise InputError(
                     f"The {section} section needs usable breasts of {datalist.task.two_classes}, and has "
-                    f"{datalist.task.describe(labels)}. Label more, or index again with another --split and --overwrite."
+                    f"{datalist.task.describe(labels)}. Label more, or index with another --split and --overwrite."
                 )
             if len(items) < distributed.world_size():
                 raise InputError(f"The {section} section has fewer breasts than there are processes.")
