@@ -138,8 +138,8 @@ class LoadFeaturesd(Transform):
     def _backbone(self) -> bytes:
         """A hash of all that decides a view's features, other than its pixels."""
         network = self.network
-        facts = network.coarse, network.mean, network.deviation, network.skips_air, network.finder is None
-        digest = hashlib.sha256(f"{facts} {self.hardware.dtype}".encode())
+        facts = network.coarse, network.mean, network.deviation, network.skips_air, network.equalises
+        digest = hashlib.sha256(f"{facts} {network.finder is None} {self.hardware.dtype}".encode())
         for weight in network.coarse.state_dict().values():
             digest.update(weight.cpu().contiguous().numpy().data)
         return digest.digest()

@@ -47,10 +47,17 @@ class LesionFinder(nn.Module):
         self.norm = nn.BatchNorm1d(inputs)
         self.project = nn.Linear(inputs, VECTOR_WIDTH, bias=False)
         nn.init.normal_(self.project.weight, std=0.01)
-        # Thousands of inputs would be fitted to noise within a few steps at the rate that suits the scoring, so they
-        # are scaled down. Those from the place of the lesion count for more than the summary's.
-        emphasis = torch.cat([torch.ones(4 * channels), torch.full((channels,), 2.0), torch.full((2,), 12.0)])
-        self.register_buffer("emphasis", emphasis * 0.7 / inputs**0.5)
+        self.register_buffer("emphasis", _emphasis(channels, lesion=0.5, odds=2.0))
+
+    def rely_on_scores(self) -> None:
+        """For a finder that boxes teach: let what it finds count for more than the summary.
+
+        From labels alone it learns the training breasts' quirks more than it learns lesions, so then it counts little.
+        """
+        self.get_buffer("emphasis").copy_(_emphasis(self.reduce.in_features, lesion=2.0, odds=12.0))
+
+    def scoring_parameters(self) -> list[nn.Parameter]:
+        return [weight for part in (self.reduce, self.context, self.score) for weight in part.parameters()]
 
     def forward(self, features: torch.Tensor, summary: torch.Tensor | None = None) -> tuple[torch.Tensor, torch.Tensor]:
         """The vectors `[2B, VECTOR_WIDTH, 1, 1]` and the scores `[2B, h, w]`. `summary` saves computing it again."""
@@ -89,6 +96,13 @@ class LesionFinder(nn.Module):
         # Before training, a view of any size has about even odds.
         area = tissue.float().sum(dim=(2, 3), keepdim=True).clamp(min=1)
         return (self.score(hidden) - area.log()).masked_fill(~tissue, self.air)[:, 0]
+
+
+def _emphasis(channels: int, *, lesion: float, odds: float) -> torch.Tensor:
+    """A factor for each input of the vector, relative to the summary's. All are small, which acts as a ridge penalty."""
+    agreement = 12.0
+    factors = torch.cat([torch.ones(4 * channels), torch.full((channels,), lesion), torch.tensor([odds, agreement])])
+    return factors * 1.4 / len(factors) ** 0.5
 
 
 def _support_of_other_view(scores: torch.Tensor) -> torch.Tensor:

@@ -9,6 +9,7 @@ from torch.nn import functional
 
 from monai_mvfusion.errors import InputError, check_choice
 from monai_mvfusion.files import StrPath
+from monai_mvfusion.networks import contrast
 from monai_mvfusion.networks.backbones import NoRandomWeights, build_backbone
 from monai_mvfusion.networks.backbones.stages import FUSION_POINTS
 from monai_mvfusion.networks.backbones.transformer import Patches, tissue_of
@@ -30,6 +31,7 @@ class MultiViewFusionNet(nn.Module):
         blocks: run only the backbone's first so many blocks. The fusion points are spread over those.
         skip_air: a ViT leaves out the patches that are wholly black, and gives zeros for them. This has no effect on
             a convolutional backbone.
+        equalise: give every view the same local contrast first.
         pooling: `finder` is the learned `LesionFinder`, which needs the fusion point `post`.
         skip_gain: see `FusionBlock`.
 
@@ -54,6 +56,7 @@ class MultiViewFusionNet(nn.Module):
         skip_gain: float = 0.1,
         blocks: int | None = None,
         skip_air: bool = False,
+        equalise: bool = False,
     ) -> None:
         super().__init__()
         check_choice("fusion_point", fusion_point, FUSION_POINTS)
@@ -74,7 +77,7 @@ class MultiViewFusionNet(nn.Module):
         parts = build_backbone(backbone, fusion_point, blocks=blocks, skip_air=skip_air, pretrained=pretrained)
         width = (parts.fine or parts.coarse)[-1].width
         self.mean, self.deviation = parts.colours.gray_mean, parts.colours.gray_deviation
-        self.skips_air = parts.skips_air
+        self.skips_air, self.equalises = parts.skips_air, equalise
         self.coarse = nn.Sequential(OrderedDict((stage.name, stage.module) for stage in parts.coarse))
         self.finder, self.view_pool = None, nn.Identity()
         if pooling == "finder":
@@ -107,6 +110,7 @@ class MultiViewFusionNet(nn.Module):
             backbone=backbone,
             blocks=blocks,
             skip_air=self.skips_air,
+            equalise=equalise,
             fusion_point=fusion_point,
             aggregation=aggregation,
             skip=skip,
@@ -156,7 +160,8 @@ class MultiViewFusionNet(nn.Module):
 
     def encode(self, views: torch.Tensor) -> torch.Tensor:
         """Single views `[N, 1, H, W]` in 0..1 to their Coarse maps `[N, C, h, w]`, before any pooling."""
-        standardised = (views.flatten(0, 1) - self.mean) / self.deviation
+        toned = contrast.equalise(views) if self.equalises else views
+        standardised = (toned.flatten(0, 1) - self.mean) / self.deviation
         # Reshaping in channels-last order keeps that layout in both passes; mixed layouts slow batch norm tenfold.
         features = self.coarse(standardised.unsqueeze(3).permute(0, 3, 1, 2))
         if self.finder is None or self.skips_air:

@@ -54,6 +54,7 @@ class Network(Part):
     skip_gain: Annotated[Number, Field(gt=0)]
     blocks: Count | None = None
     skip_air: bool = False
+    equalise: bool = False
 
 
 def _as_crop(value: object) -> Crop:
@@ -91,6 +92,7 @@ class Recipe(Part):
     specificity: Annotated[Number, Field(gt=0, le=1)] | None = None
     frozen_epochs: Annotated[int, Field(strict=True, ge=0)] = 0
     backbone_rate: Annotated[Number, Field(gt=0)] | None = None  # None is `learning_rate`
+    finder_rate: Annotated[Number, Field(gt=0)] | None = None  # likewise
     keep: Annotated[str, one_of("best", "last")] = "best"
     starter: bool = False  # what was asked for; `Settings.starter` has what happened
     first_weights: Word = "imagenet"  # or "random", or the hash of a file

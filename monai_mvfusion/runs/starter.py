@@ -27,6 +27,7 @@ _MUST_AGREE = (
     "backbone",
     "blocks",
     "skip_air",
+    "equalise",
     "fusion_point",
     "aggregation",
     "skip",

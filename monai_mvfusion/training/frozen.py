@@ -48,13 +48,17 @@ class FrozenEpochs:
             self._unprepared = ()
 
 
-def parameter_groups(network: nn.Module, *, learning_rate: float, backbone_rate: float | None) -> list[dict[str, Any]]:
-    """The head's parameters, then those of the backbone's layers, which learn no faster than `backbone_rate`."""
+def parameter_groups(
+    network: nn.Module, *, learning_rate: float, backbone_rate: float | None, finder_rate: float | None = None
+) -> list[dict[str, Any]]:
+    """The head, the finder's scoring layers and the backbone's layers. None learns faster than `learning_rate`."""
     inner = next(part for part in network.modules() if isinstance(part, MultiViewFusionNet))
     backbone = [weight for place in inner.stages.values() for weight in inner.get_submodule(place).parameters()]
-    taken = set(backbone)
+    finder = inner.finder.scoring_parameters() if inner.finder else []
+    taken = {*backbone, *finder}
     head = [weight for weight in inner.parameters() if weight not in taken]
-    return [{"params": head}, {"params": backbone, "lr": min(learning_rate, backbone_rate or learning_rate)}]
+    groups = (head, None), (finder, finder_rate), (backbone, backbone_rate)
+    return [{"params": weights, "lr": min(learning_rate, rate or learning_rate)} for weights, rate in groups]
 
 
 def warmup_cosine(optimizer: torch.optim.Optimizer, *, steps: int, frozen_steps: int) -> LambdaLR:
@@ -68,8 +72,9 @@ def warmup_cosine(optimizer: torch.optim.Optimizer, *, steps: int, frozen_steps:
 
         return factor
 
-    others = [schedule(1.0) for _ in optimizer.param_groups[1:]]
-    return LambdaLR(optimizer, [schedule(_THAWED_HEAD_RATE), *others])
+    # The last of `parameter_groups` is the backbone.
+    heads = [schedule(_THAWED_HEAD_RATE) for _ in optimizer.param_groups[:-1]]
+    return LambdaLR(optimizer, [*heads, schedule(1.0)])
 
 
 def _cycle(step: int, steps: int) -> float:

@@ -15,6 +15,7 @@ from monai_mvfusion.errors import InputError
 from monai_mvfusion.files import StrPath, sha256
 from monai_mvfusion.networks.backbones import check_backbone
 from monai_mvfusion.networks.backbones.pretrained import read_checkpoint
+from monai_mvfusion.networks.finder import LesionFinder
 from monai_mvfusion.runs.advice import warn_of_small_sections
 from monai_mvfusion.runs.folder import RunFolder
 from monai_mvfusion.runs.model import load_weights, model_settings, open_model
@@ -28,6 +29,9 @@ from monai_mvfusion.training import distributed
 from monai_mvfusion.validation import checked
 
 logger = logging.getLogger(__name__)
+
+ENOUGH_BOXED_VIEWS = 20
+REFINING_RATE = 1e-4
 
 
 @dataclass(frozen=True)
@@ -79,6 +83,7 @@ class TrainingJob:
         self.match_ids: bool = checked(bool, match_ids, name="match_ids")
         self.stored: Stored | None = None
         self._from_starter: dict[str, torch.Tensor] = {}
+        self._has_boxes = False
         self.fingerprint: dict[str, Any] = {}
         self.old_logs = self.folder.event_files  # before this training adds its own
         self._claim = Claim(self.folder, config_dir=self.config_dir, overwrite=self.overwrite)
@@ -145,6 +150,8 @@ class TrainingJob:
             load_weights(network, self.folder.weights)
         elif self._from_starter:
             network.load_state_dict(network.state_dict() | self._from_starter)
+        if self._has_boxes and isinstance(finder := getattr(network, "finder", None), LesionFinder):
+            finder.rely_on_scores()
         return network
 
     def settle(self, task: Task, breasts: Sequence[Item]) -> Settings:
@@ -156,6 +163,11 @@ class TrainingJob:
             self._from_starter = _for_task(starter.first_weights(), starter.settings.task, task, whose="The starter")
             record = starter.record
         self.requested = self.requested.changed(starter=record and record.model_dump() | {"itself": False})
+        self._has_boxes = sum(len(breast.get("lesions", ())) for breast in breasts) >= ENOUGH_BOXED_VIEWS
+        is_trained = self.requested.network.pooling == "finder" and (self.parent or starter)
+        if is_trained and not self._has_boxes and self.requested.recipe.finder_rate is None:
+            # At the full rate, labels alone would soon undo what boxes have taught it.
+            self.requested = self.requested.changed(recipe={"finder_rate": REFINING_RATE})
         return self.requested
 
     def _fitting_starter(self, breasts: Sequence[Item]) -> Starter | None:

@@ -38,7 +38,7 @@ def operators(graph):
 )
 def test_both_formats_give_the_networks_answer_at_any_batch_size(backbone, fusion_point, skip_air):
     pooling = "finder" if fusion_point == "post" else "average"
-    network = tiny_network(backbone, fusion_point, skip_air=skip_air, blocks=2, pooling=pooling)
+    network = tiny_network(backbone, fusion_point, skip_air=skip_air, blocks=2, pooling=pooling, equalise=True)
     image = breasts(3, SIZE)
     image[1, 0] = 0
     exported = as_onnx(network, SIZE)
