@@ -11,9 +11,9 @@ from matplotlib.figure import Figure
 
 from monai_mvfusion.evaluation.intervals import Estimate
 from monai_mvfusion.evaluation.metrics import METRICS, PAPER_METRICS, Row, paired_difference, score_seeds
-from monai_mvfusion.evaluation.paper_tables import PaperTable
 from monai_mvfusion.files import StrPath, atomic_path, write_text
 from monai_mvfusion.reports.charts import BLUE, GREY, ORANGE, style_axes
+from monai_mvfusion.reports.paper_tables import PaperTable
 from monai_mvfusion.reports.tables import write_csv
 from monai_mvfusion.task import DEFAULT_TASK, Task
 

@@ -5,8 +5,8 @@ from PIL import Image
 from scipy.special import expit
 from sklearn.metrics import roc_auc_score
 
-from monai_mvfusion.evaluation.paper_tables import TABLES
 from monai_mvfusion.reports.ablation import write_ablation
+from monai_mvfusion.reports.paper_tables import TABLES
 from tests.evaluation.cases import scored
 
 LABELS = np.arange(80) % 2

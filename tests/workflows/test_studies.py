@@ -8,7 +8,7 @@ from sklearn.metrics import roc_auc_score
 from monai_mvfusion import load_network
 from monai_mvfusion.cohort.datalist import load_datalist
 from monai_mvfusion.errors import InputError
-from monai_mvfusion.evaluation.paper_tables import TABLES
+from monai_mvfusion.reports.paper_tables import TABLES
 from monai_mvfusion.workflows import Settings, ablate, crossval
 from tests.support import TINY, open_to_others, read_rows, snapshot
 
@@ -54,6 +54,8 @@ def test_ablate_trains_each_row_with_its_own_settings(phantoms, tmp_path, monkey
     assert [row["fusion_point"] for row in read_rows(tmp_path / "ablation.csv")] == ["pre", "post"]
     chosen = Settings.read(tmp_path / "runs" / "average-post-seed7" / "models" / "settings.json").choices()
     assert [chosen[name] for name in ("fusion_point", "aggregation", "skip", "seed")] == ["post", "average", "none", 7]
+    baseline = Settings.read(tmp_path / "runs" / "average-pre-seed7" / "models" / "settings.json").choices()
+    assert {name for name in chosen if chosen[name] != baseline[name]} == {"fusion_point"}
 
 
 @pytest.mark.parametrize(

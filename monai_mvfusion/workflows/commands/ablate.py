@@ -6,12 +6,13 @@ from typing import Any
 
 from monai_mvfusion.cohort.datalist import load_datalist
 from monai_mvfusion.errors import InputError, check_choice, flag
-from monai_mvfusion.evaluation.paper_tables import TABLES
-from monai_mvfusion.files import StrPath
+from monai_mvfusion.files import StrPath, read_json
 from monai_mvfusion.reports.ablation import write_ablation
+from monai_mvfusion.reports.paper_tables import TABLES, PaperTable
 from monai_mvfusion.runs.advice import unscored_advice
 from monai_mvfusion.runs.folder import RunFolder
 from monai_mvfusion.runs.outputs import Outputs
+from monai_mvfusion.runs.resume import holds_real_model
 from monai_mvfusion.training import distributed
 from monai_mvfusion.validation import Count, checked
 from monai_mvfusion.workflows.held_out import check_request, score_breasts, train_one
@@ -33,14 +34,16 @@ def ablate(
     if len({item["label"] for item in test}) < 2:
         raise InputError(f"The test section of {datalist} needs breasts of {source.task.two_classes}.")
 
+    def run_of(variant: dict[str, str], seed: int) -> RunFolder:
+        return RunFolder(out / "runs" / "-".join([*variant.values(), f"seed{seed}"]))
+
     with Outputs("ablate", "ablation.csv", "ablation.md", "ablation.png").writing(out) as draft:
-        variants, first = [], None
+        variants, first = [], run_of(layout.rows[0], first_seed)
         for variant in layout.rows:
-            chosen, scored = ids | dict(layout.fixed) | variant | {"preset": preset}, []
+            chosen, scored = _held_equal(layout, first, ids) | dict(layout.fixed) | variant | {"preset": preset}, []
             for seed in range(first_seed, first_seed + seeds):
-                run = RunFolder(out / "runs" / "-".join([*variant.values(), f"seed{seed}"]))
+                run = run_of(variant, seed)
                 logger.info(f"Model {run.root.name}")
-                first = first or run
                 train_one(datalist, run, test, chosen | {"seed": seed}, first=first)
                 scored.append(score_breasts(run, test, ids))
             variants.append((variant, scored))
@@ -51,3 +54,11 @@ def ablate(
         logger.warning(advice)
     logger.info(f"Wrote {', '.join(path.name for path in written)} in {out}")
     return [out / path.name for path in written]
+
+
+def _held_equal(layout: PaperTable, first: RunFolder, ids: dict[str, Any]) -> dict[str, Any]:
+    """`ids` over the table's defaults. A table that 0.2.0 began keeps its configs, whose rows are alike without them."""
+    is_under_way = holds_real_model(first) and not ids.get("overwrite")
+    if is_under_way and not layout.defaults.keys() <= read_json(first.root / "configs" / "train.json").keys():
+        return ids
+    return dict(layout.defaults) | ids

@@ -45,7 +45,7 @@ def crossval(
     threshold come from the other folds' scores. Otherwise, or with `keep="best"`, all three are chosen on a part of its
     own training patients. `prevalence` and `heatmaps` are as for `evaluate`.
     """
-    out, recipe = Path(out), check_request(preset, ids).recipe
+    out, recipe = Path(out), check_request(preset, ids | {"datalist": datalist}).recipe
     source = load_datalist(datalist, root=ids.pop("dataset_dir", None))
     source.task.checked_prevalence(prevalence)
     labelled = source.items(*SPLIT_SECTIONS) + [item for item in source.items("unlabelled") if "label" in item]

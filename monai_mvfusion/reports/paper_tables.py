@@ -1,7 +1,7 @@
 """The paper's two ablation tables: their rows, and the gains that it reports."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -10,6 +10,8 @@ class PaperTable:
 
     title: str
     fixed: Mapping[str, str]
+    # For settings that would otherwise follow the varied one. The user may give other values.
+    defaults: Mapping[str, object] = field(default_factory=dict)
     held: str
     held_values: tuple[str, ...]
     varied: str
@@ -30,6 +32,8 @@ TABLES = {
     "fusion": PaperTable(
         title="Fusion point and aggregation (the paper's Table 1)",
         fixed={"skip": "none"},
+        # The finder fits only post fusion, and freezing the Coarse part would train other layers in each row.
+        defaults={"pooling": "average", "frozen_epochs": 0},
         held="aggregation",
         held_values=("average", "concat"),
         varied="fusion_point",
