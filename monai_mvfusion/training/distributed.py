@@ -17,13 +17,13 @@ T = TypeVar("T")
 def join_group() -> None:
     """Join the other processes, if `torchrun` started this one."""
     if "RANK" in os.environ and "MASTER_ADDR" in os.environ and not dist.is_initialized():
+        # Tensors on the CPU always travel by gloo, and NCCL starts only when one on a GPU is sent.
+        backend = "cpu:gloo,cuda:nccl" if torch.cuda.is_available() and dist.is_nccl_available() else "gloo"
         # A shard of a large archive can end hours before another.
-        dist.init_process_group(
-            "cpu:gloo,cuda:nccl" if torch.cuda.is_available() else "gloo", timeout=timedelta(hours=24)
-        )
+        dist.init_process_group(backend, timeout=timedelta(hours=24))
         atexit.register(dist.destroy_process_group)
-        if torch.cuda.is_available():
-            torch.cuda.set_device(int(os.environ["LOCAL_RANK"]))
+        if torch.cuda.is_available():  # with --device cpu there may be more processes than GPUs
+            torch.cuda.set_device(int(os.environ["LOCAL_RANK"]) % torch.cuda.device_count())
 
 
 def rank() -> int:
@@ -68,7 +68,9 @@ def parallelise(network: torch.nn.Module, device: torch.device, *, thaws: bool =
     if not dist.is_initialized():
         raise InputError("multi_gpu_train.json needs torchrun. Leave it out to train in one process.")
     if device.type == "cuda":
-        network = torch.nn.SyncBatchNorm.convert_sync_batchnorm(network)
+        from timm.layers import convert_sync_batchnorm  # PyTorch's drops the activation in EfficientNet's batch norms
+
+        network = convert_sync_batchnorm(network)
     devices = [device] if device.type == "cuda" else None
     return torch.nn.parallel.DistributedDataParallel(network, device_ids=devices, find_unused_parameters=thaws)
 

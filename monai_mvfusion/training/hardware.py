@@ -1,10 +1,12 @@
 """Device, precision, memory layout and thread counts, chosen from what the machine has."""
 
 import ctypes
+import logging
 import os
 import platform
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
+from functools import cache
 from typing import Any, Self
 
 import torch
@@ -14,6 +16,9 @@ from torch.backends import cudnn
 from monai_mvfusion import console
 from monai_mvfusion.errors import InputError, check_choice
 from monai_mvfusion.parallel import usable_cores
+from monai_mvfusion.training import distributed
+
+logger = logging.getLogger(__name__)
 
 PRECISIONS = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}
 
@@ -30,7 +35,7 @@ class Hardware:
         """The fastest choice for whatever is "auto"."""
         check_choice("--precision", precision, ["auto", *PRECISIONS])
         chosen = _device(device)
-        if _processes() > 1 and chosen.type == "cuda" and chosen != best_device():
+        if distributed.world_size() > 1 and chosen.type == "cuda" and chosen != best_device():
             raise InputError("Under torchrun each process takes its own GPU. Choose them with CUDA_VISIBLE_DEVICES.")
         if console.owns_process:
             tune_process()
@@ -75,16 +80,34 @@ class AutocastInferer(Inferer):
 
 
 def best_device() -> torch.device:
-    return torch.device(f"cuda:{torch.cuda.current_device()}" if torch.cuda.is_available() else "cpu")
+    """The process's current GPU if PyTorch can compute on it, and otherwise the CPU."""
+    if torch.cuda.is_available() and _is_usable(gpu := torch.device("cuda", torch.cuda.current_device())):
+        return gpu
+    return torch.device("cpu")
+
+
+@cache
+def _is_usable(gpu: torch.device) -> bool:
+    try:
+        _run_a_kernel(gpu)
+    except RuntimeError as error:
+        logger.warning(f"This PyTorch cannot compute on {gpu}, so the default is the CPU. {str(error).splitlines()[0]}")
+        return False
+    return True
+
+
+def _run_a_kernel(device: torch.device) -> None:
+    """Reserving memory is no test: that also works on a GPU for which PyTorch has no kernels."""
+    torch.ones(1, device=device).add(1).item()
 
 
 def _device(name: str | torch.device) -> torch.device:
     try:
         device = best_device() if name == "auto" else torch.device(name)
-        torch.empty(0, device=device)
+        _run_a_kernel(device)
     except (RuntimeError, AssertionError, TypeError, ImportError) as error:
         raise InputError(f"--device {name} is not available here. Use auto, cpu or a GPU such as cuda:0.") from error
-    return device
+    return torch.device("cuda", torch.cuda.current_device()) if device == torch.device("cuda") else device
 
 
 def _fastest_dtype(device: torch.device) -> torch.dtype:

@@ -122,6 +122,27 @@ def test_bf16_is_used_only_where_it_is_native(monkeypatch, native, dtype):
     assert AutocastInferer(Hardware.choose("cpu"))(torch.ones(1, 2), torch.nn.Linear(2, 2)).dtype == dtype
 
 
+def test_a_gpu_that_pytorch_has_no_kernels_for_is_passed_over(monkeypatch, caplog):
+    def fail(device):
+        raise RuntimeError("no kernel image is available")
+
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
+    monkeypatch.setattr(torch.cuda, "current_device", lambda: 41)
+    monkeypatch.setattr(hardware, "_run_a_kernel", fail)
+    assert hardware.best_device() == torch.device("cpu")
+    assert "cannot compute on cuda:41" in caplog.text
+
+
+def test_synchronised_batch_norm_keeps_the_activation_that_timm_puts_in_it(monkeypatch):
+    from timm.layers import BatchNormAct2d
+
+    monkeypatch.setattr(torch.distributed, "is_initialized", lambda: True)
+    monkeypatch.setattr(torch.nn.parallel, "DistributedDataParallel", lambda network, **_: network)
+    synchronised = distributed.parallelise(BatchNormAct2d(1), torch.device("cuda")).eval()
+    assert isinstance(synchronised, torch.nn.SyncBatchNorm)
+    assert synchronised(-torch.ones(1, 1, 1, 1)).item() == 0
+
+
 def test_hardware_mistakes_are_named():
     with pytest.raises(InputError, match="Did you mean 'bf16'"):
         Hardware.choose("cpu", "bfl6")
