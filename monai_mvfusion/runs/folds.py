@@ -8,14 +8,14 @@ import numpy as np
 import torch
 
 from monai_mvfusion.cohort.datalist import DataList, Item
-from monai_mvfusion.configs import CONFIGS, copy_bundle
+from monai_mvfusion.configs import CONFIGS
 from monai_mvfusion.evaluation.calibration import Calibration, logits_of
 from monai_mvfusion.evaluation.decisions import Fit, fit_decisions
 from monai_mvfusion.evaluation.metrics import judged_rows
 from monai_mvfusion.files import read_json, write_json
 from monai_mvfusion.networks import AnyNetwork, FoldEnsemble
 from monai_mvfusion.runs.folder import RunFolder
-from monai_mvfusion.runs.model import Model, save_model
+from monai_mvfusion.runs.model import Model, save_bundle, save_model
 from monai_mvfusion.runs.seen import Seen
 from monai_mvfusion.runs.selection import with_epoch
 from monai_mvfusion.runs.settings import Settings
@@ -98,7 +98,7 @@ def save_ensemble(
     }
     settings = settings.changed(outcome=outcome, folds={"count": len(runs), "shared_backbone": shared})
 
-    copy_bundle(CONFIGS, target.root)
+    save_bundle(target, CONFIGS, settings)
     listed.save(target.datalist)
     seen = [Seen.read(run.seen) for run in runs]
     everyone = frozenset().union(*(own.trained | own.validated for own in seen))

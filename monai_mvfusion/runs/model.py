@@ -1,7 +1,8 @@
 """A trained model: a run, an exported zip or the starter. Only its settings and weights are taken from it."""
 
+import json
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from io import BytesIO
 from pathlib import Path
@@ -11,7 +12,7 @@ from zipfile import ZipFile
 
 import torch
 
-from monai_mvfusion.configs import configs_for
+from monai_mvfusion.configs import configs_for, copy_bundle
 from monai_mvfusion.errors import InputError
 from monai_mvfusion.evaluation.calibration import Calibration
 from monai_mvfusion.files import StrPath, write_bytes, write_text
@@ -24,6 +25,7 @@ from monai_mvfusion.runs.seen import Seen
 from monai_mvfusion.runs.settings import DEMO_NOTE, STARTER_NOTE, Settings
 from monai_mvfusion.runs.starter import STARTER, Starter, model_source, starters_marks
 from monai_mvfusion.runs.swap import draft_folder, files_in, swap
+from monai_mvfusion.task import DEFAULT_TASK
 from monai_mvfusion.transforms import LoadViewPaird
 
 
@@ -165,6 +167,26 @@ def load_weights(network: torch.nn.Module, path: Path) -> None:
         raise InputError(f"{path} does not fit the network that settings.json describes. {cause}") from error
     if not all(value.isfinite().all() for value in weights.values()):
         raise InputError(f"{path} holds weights that are not finite numbers.")
+
+
+def save_bundle(folder: RunFolder, configs: Path, settings: Settings) -> None:
+    """Copy `configs` and the bundle's docs into `folder`, with a metadata.json that describes this model."""
+    copy_bundle(configs, folder.root)
+    if (file := folder.root / "configs" / "metadata.json").exists():
+        write_bytes(file, metadata_for(file.read_bytes(), settings))
+
+
+def metadata_for(content: bytes, settings: Settings) -> bytes:
+    """A bundle's metadata.json with a model's own classes and image size."""
+    metadata, task = json.loads(content), settings.task
+    if task != DEFAULT_TASK:
+        metadata["task"] = f"Classify a breast as one of {task} from its CC and MLO mammograms"
+        metadata["label_classes"] = ", ".join(f"{label} {name}" for label, name in enumerate(task.classes))
+    with suppress(LookupError):  # users may describe their bundles as they like
+        inputs, outputs = (metadata["network_data_format"][part] for part in ("inputs", "outputs"))
+        inputs["image"]["spatial_shape"] = settings.preprocessing.image_size
+        outputs["pred"] |= {"num_channels": len(task.classes), "channel_def": dict(enumerate(task.classes))}
+    return json.dumps(metadata, indent=2).encode()
 
 
 def save_model(

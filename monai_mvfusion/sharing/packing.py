@@ -11,7 +11,6 @@ from monai_mvfusion.configs import CONFIGS, config_files, edited_configs
 from monai_mvfusion.errors import InputError
 from monai_mvfusion.files import atomic_path
 from monai_mvfusion.runs.folder import CHECKSUMS
-from monai_mvfusion.task import DEFAULT_TASK, Task
 
 
 def write_zip(out: Path, files: dict[str, bytes]) -> None:
@@ -31,19 +30,6 @@ def exported_configs(folder: Path) -> dict[str, bytes]:
         if paths := sorted(word for word in added if re.search(r"\w[/\\]|[/\\]\w|\.(json|dcm|png|jpg|pt|zip)\b", word)):
             raise InputError(f"{folder / name} holds a path, which must not leave in an export: {paths[0]}")
     return {f"configs/{file.name}": file.read_bytes() for file in config_files(folder)}
-
-
-def metadata_for(content: bytes, task: Task) -> bytes:
-    """A bundle's metadata.json, which describes benign and suspicious, for a model of any task."""
-    if task == DEFAULT_TASK:
-        return content
-    metadata = json.loads(content)
-    metadata["task"] = f"Classify a breast as one of {task} from its CC and MLO mammograms"
-    metadata["label_classes"] = ", ".join(f"{label} {name}" for label, name in enumerate(task.classes))
-    metadata["pred_classes"] = "A logit for each class. Their softmax is the calibrated probability"
-    output = metadata["network_data_format"]["outputs"]["pred"]
-    output |= {"num_channels": len(task.classes), "channel_def": dict(enumerate(task.classes))}
-    return json.dumps(metadata, indent=2).encode()
 
 
 def licence() -> bytes:

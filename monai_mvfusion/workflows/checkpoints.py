@@ -10,13 +10,12 @@ from monai.engines import SupervisedEvaluator, SupervisedTrainer
 from torch.optim.lr_scheduler import LRScheduler
 from torch.utils.tensorboard import SummaryWriter
 
-from monai_mvfusion.configs import copy_bundle
 from monai_mvfusion.evaluation.decisions import fit_decisions
 from monai_mvfusion.files import write_json
 from monai_mvfusion.inference import LoadFeaturesd, precision
 from monai_mvfusion.networks.backbones.pretrained import read_weights
 from monai_mvfusion.runs.folder import RunFolder
-from monai_mvfusion.runs.model import Model, cautions, save_model, save_tensors
+from monai_mvfusion.runs.model import Model, cautions, save_bundle, save_model, save_tensors
 from monai_mvfusion.runs.selection import is_best_so_far, mark_finished, with_epoch
 from monai_mvfusion.runs.settings import Settings
 from monai_mvfusion.training import Hardware, ValidationScores, distributed
@@ -133,7 +132,7 @@ class Checkpoints:
         job = self.job
         with job.folder.replacing(job.old_logs) as new:
             if job.config_dir.resolve() != (job.folder.root / "configs").resolve():
-                copy_bundle(job.config_dir, new.root)
+                save_bundle(new, job.config_dir, job.settings)
             job.data.datalist.save(new.datalist)
             job.seen.save(new.seen)
             write_json(new.fingerprint, job.fingerprint)

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
-from monai_mvfusion.configs import CONFIGS, copy_bundle
+from monai_mvfusion.configs import CONFIGS
 from monai_mvfusion.errors import InputError
 from monai_mvfusion.files import write_json
 from monai_mvfusion.integrations.flare.histogram import MarginCounts
@@ -15,7 +15,7 @@ from monai_mvfusion.integrations.flare.protocol import Arrays, Message, as_array
 from monai_mvfusion.integrations.flare.site import SITE_LOG
 from monai_mvfusion.networks.backbones.pretrained import read_weights
 from monai_mvfusion.runs.folder import RunFolder
-from monai_mvfusion.runs.model import save_model
+from monai_mvfusion.runs.model import save_bundle, save_model
 from monai_mvfusion.runs.selection import is_best_so_far, mark_finished, with_epoch
 from monai_mvfusion.runs.settings import Settings
 from monai_mvfusion.training import ClassFocalLoss
@@ -39,7 +39,7 @@ class Federation:
     def run(self) -> Settings:
         sizes, settings = self._prepare()
         loss = ClassFocalLoss(gamma=settings.recipe.focal_gamma, alpha=settings.recipe.focal_alpha)
-        copy_bundle(CONFIGS, self.folder.root)
+        save_bundle(self.folder, CONFIGS, settings)
         network, history = as_arrays(self.first_weights), []
         for number in range(1, self.plan.rounds + 1):
             trained = [reply.weights for reply in self._ask("train", Message(network, {"round_number": number}))]

@@ -14,7 +14,7 @@ from tempfile import TemporaryDirectory
 from typing import Any
 
 from monai_mvfusion.cohort.datalist import load_datalist
-from monai_mvfusion.configs import CONFIGS, copy_bundle, edited_configs
+from monai_mvfusion.configs import copy_bundle, edited_configs
 from monai_mvfusion.errors import InputError
 from monai_mvfusion.extras import install_command
 from monai_mvfusion.files import StrPath, locked, read_json, write_bytes, write_json
@@ -156,7 +156,7 @@ def _check_lists(paths: list[Path], task: Task, *, single_views: bool) -> Seen:
 
 def _install(source: RunFolder, target: RunFolder, seen: Seen) -> None:
     with target.replacing(target.event_files) as new:
-        copy_bundle(CONFIGS, new.root)
+        copy_bundle(source.root / "configs", new.root)
         seen.save(new.seen)
         for part in ("history", "weights", "settings"):
             write_bytes(getattr(new, part), getattr(source, part).read_bytes())

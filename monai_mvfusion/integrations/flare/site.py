@@ -9,14 +9,14 @@ from typing import Any
 from ignite.engine import Events
 
 from monai_mvfusion import __version__, console
-from monai_mvfusion.configs import CONFIGS, copy_bundle
+from monai_mvfusion.configs import CONFIGS
 from monai_mvfusion.errors import InputError, suggest
 from monai_mvfusion.evaluation.calibration import Calibration
 from monai_mvfusion.files import create_file, read_json, write_json
 from monai_mvfusion.integrations.flare.histogram import MarginCounts
 from monai_mvfusion.integrations.flare.protocol import Arrays, Message, Plan, as_arrays, with_arrays
 from monai_mvfusion.runs.folder import mark_private
-from monai_mvfusion.runs.model import save_model
+from monai_mvfusion.runs.model import save_bundle, save_model
 from monai_mvfusion.runs.seen import leave_out
 from monai_mvfusion.runs.settings import Settings
 from monai_mvfusion.runs.starter import starters_marks
@@ -137,7 +137,7 @@ class Site:
         """Keep the final, calibrated model as a run that knows this site's patients, though not the other sites'."""
         job, folder = self.job, self.job.folder
         bundle.resolve(self.parser, "summary_writer").close()
-        copy_bundle(CONFIGS, folder.root)
+        save_bundle(folder, CONFIGS, self.plan.settings)
         job.data.datalist.save(folder.datalist)
         replace(job.seen, complete=False).save(folder.seen)
         write_json(folder.history, history)

@@ -57,7 +57,7 @@ def ablate(
 
 
 def _held_equal(layout: PaperTable, first: RunFolder, ids: dict[str, Any]) -> dict[str, Any]:
-    """`ids` over the table's defaults. A table that 0.2.0 began keeps its configs, whose rows are alike without them."""
+    """`ids` over the table's defaults. A table that 0.2.0 began keeps its own configs, which need none."""
     is_under_way = holds_real_model(first) and not ids.get("overwrite")
     if is_under_way and not layout.defaults.keys() <= read_json(first.root / "configs" / "train.json").keys():
         return ids

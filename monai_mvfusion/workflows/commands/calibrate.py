@@ -5,7 +5,6 @@ from pathlib import Path
 from typing import Any
 
 from monai_mvfusion.cohort.datalist import Item
-from monai_mvfusion.configs import copy_bundle
 from monai_mvfusion.errors import InputError
 from monai_mvfusion.evaluation.calibration import logits_of
 from monai_mvfusion.evaluation.decisions import fit_decisions
@@ -13,7 +12,7 @@ from monai_mvfusion.files import StrPath, require_empty, write_bytes, write_json
 from monai_mvfusion.runs.advice import unscored_advice
 from monai_mvfusion.runs.folder import RunFolder
 from monai_mvfusion.runs.folds import calibration_of, out_of_fold_logits
-from monai_mvfusion.runs.model import cautions, save_model
+from monai_mvfusion.runs.model import cautions, save_bundle, save_model
 from monai_mvfusion.runs.outputs import Outputs
 from monai_mvfusion.runs.seen import UNKNOWN_OVERLAP, leave_out
 from monai_mvfusion.runs.selection import has_too_few_cases
@@ -84,7 +83,7 @@ def calibrate(
             }
             settings = settings.changed(outcome=outcome)
 
-        copy_bundle(predictor.model.configs, target.root)
+        save_bundle(target, predictor.model.configs, settings)
         seen.plus(validated=rows).save(target.seen)
         if rows:
             breasts = [{key: row[key] for key in ("patient", "linked", "label") if key in row} for row in rows]
@@ -94,8 +93,10 @@ def calibrate(
                 write_bytes(target.root / file.relative_to(source.root), file.read_bytes())
         save_model(target, predictor.model.network().state_dict(), calibration, settings)
 
-    for note in cautions(settings) + [UNKNOWN_OVERLAP] * (not seen.complete):
+    for note in cautions(settings):
         logger.info(note)
+    if not seen.complete:
+        logger.info(UNKNOWN_OVERLAP)
     logger.info(f"Wrote {out}: calibrated on {len(labels)} breasts, {settings.threshold_text}.")
     return settings
 

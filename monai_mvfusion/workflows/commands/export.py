@@ -18,12 +18,12 @@ from monai_mvfusion.reports.model_card import model_card
 from monai_mvfusion.runs.advice import auc_advice, unscored_advice
 from monai_mvfusion.runs.archive import MAX_BYTES
 from monai_mvfusion.runs.folds import out_of_fold_rows
-from monai_mvfusion.runs.model import Model, cautions, open_model
+from monai_mvfusion.runs.model import Model, cautions, metadata_for, open_model
 from monai_mvfusion.runs.results import training_sections
 from monai_mvfusion.runs.seen import leave_out
 from monai_mvfusion.runs.settings import Settings
 from monai_mvfusion.sharing.formats import as_onnx, as_torchscript
-from monai_mvfusion.sharing.packing import exported_configs, licence, metadata_for, write_zip
+from monai_mvfusion.sharing.packing import exported_configs, licence, write_zip
 from monai_mvfusion.sharing.self_test import self_test_files
 from monai_mvfusion.sharing.small_groups import MIN_GROUP, count_patients, is_large_enough, large_groups, section_counts
 from monai_mvfusion.task import Task
@@ -61,7 +61,7 @@ def export(
             raise InputError(f"{model} is too large to export: in its three formats it would take more than 4 GiB.")
         settings, network = opened.settings, opened.network()
         files = exported_configs(opened.configs)
-        files["configs/metadata.json"] = metadata_for(files["configs/metadata.json"], settings.task)
+        files["configs/metadata.json"] = metadata_for(files["configs/metadata.json"], settings)
         card = _card(opened, _scored_test_breasts(opened, datalist, dataset_dir, names), names)
         weights = BytesIO()
         torch.save(dict(network.state_dict()), weights)
