@@ -17,6 +17,7 @@ from monai_mvfusion import MultiViewFusionNet, load_network, load_transform
 from monai_mvfusion.cohort.datalist import load_datalist
 from monai_mvfusion.errors import InputError
 from monai_mvfusion.evaluation.decisions import fit_decisions
+from monai_mvfusion.runs.model import save_tensors
 from monai_mvfusion.workflows import Settings, calibrate, crossval, evaluate, export, predict, quantize, train, verify
 from tests.networks.families import timm_model
 from tests.support import probabilities, read_rows
@@ -115,6 +116,20 @@ def test_scores_calibrated_after_one_pass_are_those_of_the_pass_that_draws_heatm
             assert float(row[column]) == pytest.approx(float(drawn[column]), abs=1e-4)
 
 
+def test_a_fold_that_is_stopped_between_its_validations_carries_on_to_the_same_scores(study, tmp_path, monkeypatch):
+    def stop_after_epoch_2(path, content):
+        save_tensors(path, content)
+        if len(content["history"]) == 2:
+            raise KeyboardInterrupt
+
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr("monai_mvfusion.workflows.checkpoints.save_tensors", stop_after_epoch_2)
+        crossval(study / "list.json", tmp_path, **options(study))
+    crossval(study / "list.json", tmp_path, **options(study))
+    expected = probabilities(study / "cv" / "predictions.csv")
+    assert probabilities(tmp_path / "predictions.csv") == pytest.approx(expected, abs=1e-4)
+
+
 def test_another_seed_never_runs_the_backbone(study, tmp_path, monkeypatch):
     monkeypatch.setattr(MultiViewFusionNet, "encode", lambda *_: pytest.fail("the backbone ran"))
     metrics = crossval(study / "list.json", tmp_path, seed=1, heatmaps=True, **options(study) | {"epochs": 1})
@@ -150,6 +165,9 @@ def test_its_export_has_the_out_of_fold_figures_and_opens_everywhere(study, tmp_
     auc = json.loads((study / "cv" / "metrics.json").read_text())["auc"]["value"]
     assert "| Out-of-fold | Value" in card and f"| ROC AUC | {auc:.3f}" in card and "test section" not in card
     assert not any(item["patient"] in card for item in load_datalist(study / "list.json").items())
+    for bundle in (tmp_path / "model", study / "cv", study / "cv" / "fold-2"):
+        inputs = json.loads((bundle / "configs" / "metadata.json").read_text())["network_data_format"]["inputs"]
+        assert inputs["image"]["spatial_shape"] == [64, 32]
     image = torch.rand(2, 2, 64, 32)
     for network in (torch.jit.load(BytesIO(scripted)), monai.bundle.load("model", bundle_dir=tmp_path, device="cpu")):
         torch.testing.assert_close(network.eval()(image), load_network(study / "cv")(image), atol=1e-4, rtol=0)
