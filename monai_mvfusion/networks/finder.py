@@ -99,7 +99,7 @@ class LesionFinder(nn.Module):
 
 
 def _emphasis(channels: int, *, lesion: float, odds: float) -> torch.Tensor:
-    """A factor for each input of the vector, relative to the summary's. All are small, which acts as a ridge penalty."""
+    """A factor for each input of the vector. All are small, which acts as a ridge penalty."""
     agreement = 12.0
     factors = torch.cat([torch.ones(4 * channels), torch.full((channels,), lesion), torch.tensor([odds, agreement])])
     return factors * 1.4 / len(factors) ** 0.5
