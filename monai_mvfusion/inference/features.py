@@ -146,7 +146,7 @@ class LoadFeaturesd(Transform):
 
     @cached_property
     def _encode(self) -> Callable[[torch.Tensor], torch.Tensor]:
-        encode = fold(self.network, self.hardware.dtype).encode
+        encode: Any = fold(self.network, self.hardware.dtype).encode
         if self.hardware.is_cuda:
             return encode
         return Streams(encode, cores=min(self.hardware.cores, torch.get_num_threads()))

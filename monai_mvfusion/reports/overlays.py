@@ -27,7 +27,7 @@ def draw_heatmap(gray: np.ndarray, heat: np.ndarray) -> np.ndarray:
         )
     rgb, levels = cv2.cvtColor(gray, cv2.COLOR_GRAY2RGB), cv2.convertScaleAbs(heat, alpha=255)
     warm = box_of(levels)
-    rgb[warm] = _blends().take(gray[warm].astype(np.uint16) * 256 + levels[warm], axis=0)
+    rgb[warm] = _blends().take(gray[warm].astype(np.uint16) * 256 + levels[warm].astype(np.uint16), axis=0)
     return rgb
 
 

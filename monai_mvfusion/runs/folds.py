@@ -52,7 +52,7 @@ def fitted_on(rows: Sequence[Item], settings: Settings) -> tuple[Fit, Settings]:
 
 def with_calibration(row: Item, settings: Settings) -> Item:
     """A breast that was scored with no calibration, as it scores with the calibration and thresholds of `settings`."""
-    changes = {}
+    changes: Item = {}
     for suffix in ("", "_CC", "_MLO"):
         if row.get(f"probability{suffix}") is not None:
             logits = logits_of([class_probabilities(row, suffix)])

@@ -73,7 +73,8 @@ def score_for_evidence(
             added["heatmaps"] = [file.relative_to(explainer.out).as_posix() for file in explainer.write(row, views)]
         return added
 
-    restated, blank = restating(settings, prevalence), {"heatmaps": []} if explainer else {}
+    restated = restating(settings, prevalence)
+    blank: Item = {"heatmaps": []} if explainer else {}
     return [blank | restated(row) for row in score_each_view(evaluator, settings, items, on_score=on_score)]
 
 

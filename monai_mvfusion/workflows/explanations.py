@@ -109,7 +109,7 @@ class Explainer:
                 written.append(self.out / "heatmaps" / f"{breast_name(row)}_{name}.png")
                 write_heatmap(written[-1], picture, note=note)
         if self._write_dicom:
-            model = {"name": "monai-mvfusion", "version": self._version}
+            model: Item = {"name": "monai-mvfusion", "version": self._version}
             model |= self.settings.model_dump(include={"threshold", "class_names", "demo"})
             model["caution"] = self.settings.starter_note
             row = row | {"findings": findings_of(views)}
