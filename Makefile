@@ -1,7 +1,9 @@
 PYTHON ?= python3
 BIN := .venv/bin
+# The public sets of docs/results.md.
+DATA ?= $(or $(MVFUSION_TEST_DATA),../shared/data)
 
-.PHONY: install demo test test-slow test-oldest lint bench bench-scale
+.PHONY: install demo test test-slow test-oldest lint bench bench-scale bench-accuracy starter
 
 install: .venv/installed
 
@@ -37,6 +39,12 @@ bench: .venv-bench/installed
 
 bench-scale: install
 	$(BIN)/python -m benchmarks.scale $(ARGS)
+
+bench-accuracy: install
+	$(BIN)/python -m benchmarks.accuracy "$(DATA)" $(ARGS)
+
+starter: install
+	$(BIN)/python -m benchmarks.starter "$(DATA)" $(ARGS)
 
 .venv-bench/installed: pyproject.toml constraints.txt benchmarks/requirements.txt
 	$(PYTHON) -m venv .venv-bench

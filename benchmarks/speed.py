@@ -1,4 +1,4 @@
-"""`make bench`: this package beside stock MONAI and a hand-built stack, all at 800 x 800."""
+"""`make bench`: the paper's network in this package, beside stock MONAI and a hand-built stack, all at 800 x 800."""
 
 import argparse
 import logging
@@ -16,6 +16,8 @@ from monai_mvfusion.parallel import usable_cores
 SIZE = (800, 800)
 GFLOP = 68  # one breast forward; a training step takes three times that
 TRAINING, VALIDATION, BATCH, EPOCHS = 32, 8, 8, 8
+# The baselines run the paper's ResNet, trained whole.
+PAPERS_NETWORK = {"backbone": "resnet18", "fusion_point": "middle", "frozen_epochs": 0, "equalise": False}
 # What this package tells glibc by itself. Few users know to, but the baseline should not lose on that alone.
 KEEP_PAGES = {"MALLOC_MMAP_MAX_": "0", "MALLOC_TRIM_THRESHOLD_": str(2**40)}
 
@@ -50,7 +52,7 @@ def our_epoch_seconds(datalist: Path, run: Path) -> float:
     ends, logger = [], logging.getLogger("monai_mvfusion.workflows.checkpoints")
     logger.setLevel(logging.INFO)
     logger.addFilter(lambda record: record.msg.startswith("Epoch") and ends.append(record.created))
-    train(datalist, run, epochs=EPOCHS, image_size=SIZE, batch_size=BATCH, overwrite=True)
+    train(datalist, run, epochs=EPOCHS, image_size=SIZE, batch_size=BATCH, overwrite=True, **PAPERS_NETWORK)
     return statistics.median(later - earlier for earlier, later in pairwise(ends))
 
 

@@ -115,7 +115,7 @@ COMMANDS = {
         "workflows:train",
         "datalist --out --preset --overwrite --start-from --sensitivity --specificity --dataset-dir --trust",
         "Train a model, or carry on with an interrupted one.",
-        "list.json --out run --epochs 10 --image-size 512,256",
+        "list.json --out run",
         "mvfusion evaluate {out} --out evaluation",
         "train.json",
     ),
