@@ -9,7 +9,7 @@ if TYPE_CHECKING:
     from monai_mvfusion.runs.model import load_network, load_transform
     from monai_mvfusion.transforms import LoadViewPaird, MammogramReader
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 __all__ = ["LoadViewPaird", "MammogramReader", "MultiViewFusionNet", "load_network", "load_transform", "read_mammogram"]
 
 _HOMES = {
