@@ -26,7 +26,7 @@ from tests import pages
 
 pytestmark = pytest.mark.integration
 
-SMALL = {"image_size": [128, 64], "pretrained": False}
+SMALL = {"image_size": [128, 64]}
 ROUNDS = 8
 RECORDER = """
 import pathlib, pickle, time
@@ -118,6 +118,7 @@ def test_only_weights_and_counts_reach_the_server(federated, lists):
         f"{part}.{name}": (tuple(value.shape), "float32")
         for part in ("network", "average")
         for name, value in weights.items()
+        if not name.startswith("coarse.")  # which is frozen
     }
     assert len(received) == 2 * (2 + 2 * ROUNDS)
     assert [record["shapes"] for record in received if record["shapes"]] == [expected] * 2 * ROUNDS
@@ -165,7 +166,7 @@ def test_a_stopped_federation_leaves_no_process_and_no_model(lists, tmp_path):
     import psutil
 
     command = [sys.executable, "-m", "monai_mvfusion", "federate", *map(os.fspath, lists[:2]), "--out", str(tmp_path)]
-    with subprocess.Popen([*command, "--pretrained", "False"], stderr=subprocess.PIPE, text=True) as process:
+    with subprocess.Popen([*command, "--image-size", "128,64"], stderr=subprocess.PIPE, text=True) as process:
         members = []
         while process.poll() is None and len(members) < 5:  # the simulator's three processes, and two sites
             time.sleep(0.2)

@@ -40,7 +40,7 @@ def test_the_demo_learns_and_its_first_findings_lie_on_the_lesion(tmp_path):
 
 def test_two_views_tell_what_one_cannot(tmp_path):
     phantom_list(tmp_path, "50:10:40", patients=250, task="two-view").save(tmp_path / "list.json")
-    train(tmp_path / "list.json", tmp_path / "run", epochs=12, image_size=[64, 32], skip_gain=1)
+    train(tmp_path / "list.json", tmp_path / "run", image_size=[64, 32])
     views = evaluate(tmp_path / "run", out=tmp_path / "out")["single_view"]
     print({name: views[name]["auc"] for name in ("both", "CC", "MLO")})
     assert views["both"]["auc"]["value"] >= 0.9
