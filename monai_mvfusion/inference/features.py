@@ -13,6 +13,7 @@ import numpy as np
 import torch
 from monai.transforms import Transform
 
+from monai_mvfusion import __version__
 from monai_mvfusion.cohort.datalist import VIEWS, Item
 from monai_mvfusion.errors import ImageError
 from monai_mvfusion.imaging.cache.features import FeatureCache
@@ -63,7 +64,7 @@ class LoadFeaturesd(Transform):
         if not self.enabled:
             return self.load(item)
         known = self._known.get(_paths(item))
-        entries = [self._cache.read(key, check=False) for key in known[0]] if known else [None]
+        entries = [self._cache.read(key) for key in known[0]] if known else [None]
         if None in entries:
             entries = self._entries(self._views(item))
         maps, summaries = (np.stack([entries[0][part], entries[-1][part]]) for part in (0, 1))  # type: ignore[index]
@@ -136,10 +137,10 @@ class LoadFeaturesd(Transform):
 
     @cached_property
     def _backbone(self) -> bytes:
-        """A hash of all that decides a view's features, other than its pixels."""
+        """A hash of all that decides a view's features, other than its pixels. A release may compute them otherwise."""
         network = self.network
         facts = network.coarse, network.mean, network.deviation, network.skips_air, network.equalises
-        digest = hashlib.sha256(f"{facts} {network.finder is None} {self.hardware.dtype}".encode())
+        digest = hashlib.sha256(f"{__version__} {facts} {network.finder is None} {self.hardware.dtype}".encode())
         for weight in network.coarse.state_dict().values():
             digest.update(weight.cpu().contiguous().numpy().data)
         return digest.digest()

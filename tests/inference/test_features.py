@@ -6,7 +6,7 @@ from monai.data import Dataset
 
 from monai_mvfusion.errors import ImageError
 from monai_mvfusion.imaging.cache import entries
-from monai_mvfusion.inference import LoadFeaturesd
+from monai_mvfusion.inference import LoadFeaturesd, features
 from monai_mvfusion.networks.finder import summarise
 from monai_mvfusion.training import Hardware, ScoringLoader
 from tests.networks.families import FAMILIES, breasts, tiny_network
@@ -61,11 +61,14 @@ def test_later_epochs_get_all_that_the_first_got_without_the_images():
     assert (again["doubts"], again["label"]) == ("none", 1) and torch.equal(again["image"], first["image"])
 
 
-@pytest.mark.parametrize("change", ["nothing", "weight", "statistic", "pixel", "size", "air", "precision"])
-def test_no_change_finds_a_stale_entry(change, encoded):
+@pytest.mark.parametrize(
+    "change", ["nothing", "weight", "statistic", "pixel", "size", "air", "contrast", "precision", "release"]
+)
+def test_no_change_finds_a_stale_entry(change, encoded, monkeypatch):
     backbone = "test_resnet" if change == "statistic" else "test_vit2"
     loader(finder_network(backbone))(ITEMS[0])
-    network, images, hardware = finder_network(backbone, skip_air=change != "air"), IMAGES.clone(), CPU
+    network = finder_network(backbone, skip_air=change != "air", equalise=change == "contrast")
+    images, hardware = IMAGES.clone(), CPU
     if change == "weight":
         list(network.coarse.parameters())[-1].data[0] += 1e-3
     elif change == "statistic":
@@ -76,6 +79,8 @@ def test_no_change_finds_a_stale_entry(change, encoded):
         images = images.reshape(3, 2, 40, 56)  # the same bytes
     elif change == "precision":
         hardware = Hardware(CPU.device, torch.bfloat16, CPU.cores)
+    elif change == "release":
+        monkeypatch.setattr(features, "__version__", "99.0")
     loader(network, images, hardware)(ITEMS[0])
     assert sum(encoded) == (2 if change == "nothing" else 4)
 

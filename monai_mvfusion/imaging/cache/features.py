@@ -39,9 +39,9 @@ class FeatureCache:
     def is_full(self) -> bool:
         return self._over_limit or not self._entries.writable
 
-    def read(self, key: str, *, check: bool = True) -> tuple[np.ndarray, np.ndarray] | None:
-        """None for an entry that is missing or damaged. `check=False` trusts one that it has found sound before."""
-        check = check or key not in self._sound
+    def read(self, key: str) -> tuple[np.ndarray, np.ndarray] | None:
+        """None for an entry that is missing or damaged. One that was found sound is not checked again in each epoch."""
+        check = key not in self._sound
         if (content := self._entries.read(key, check=check)) is None:
             return None
         if check:
