@@ -7,6 +7,7 @@ import pytest
 
 from monai_mvfusion.cohort.index import build_datalist
 from monai_mvfusion.cohort.phantoms import write_phantoms
+from monai_mvfusion.reports.paper_tables import TABLES
 from monai_mvfusion.workflows import Predictor, ablate, crossval, evaluate, train
 from tests.support import TINY, python, read_rows
 
@@ -50,17 +51,21 @@ def test_two_views_tell_what_one_cannot(tmp_path):
 def test_labels_shuffled_by_patient_give_chance(tmp_path):
     datalist = phantom_list(tmp_path, patients=80)
     patients = sorted({item["patient"] for item in datalist.items()})
-    donor = dict(zip(patients, np.random.default_rng(0).permutation(patients), strict=True))
-    labels = {(item["patient"], item["laterality"]): item["label"] for item in datalist.items()}
-    for item in datalist.items():
-        item["label"] = labels[donor[item["patient"]], item["laterality"]]
-    datalist.save(tmp_path / "list.json")
-    auc = crossval(tmp_path / "list.json", tmp_path / "out", folds=3, epochs=4, image_size=[64, 32])["auc"]
-    print(auc)
-    assert auc["low"] < 0.5 < auc["high"]
+    labels, aucs = {(item["patient"], item["laterality"]): item["label"] for item in datalist.items()}, []
+    # One shuffle's AUC has a deviation of about 0.05, which would hide a small leak or feign one.
+    for seed in range(6):
+        donor = dict(zip(patients, np.random.default_rng(seed).permutation(patients), strict=True))
+        for item in datalist.items():
+            item["label"] = labels[donor[item["patient"]], item["laterality"]]
+        datalist.save(tmp_path / "list.json")
+        metrics = crossval(tmp_path / "list.json", tmp_path / f"out-{seed}", folds=3, epochs=4, image_size=[64, 32])
+        aucs.append(metrics["auc"]["value"])
+    print(aucs)
+    assert np.mean(aucs) == pytest.approx(0.5, abs=0.06)
 
 
 @pytest.mark.parametrize(("table", "rows"), [("fusion", 10), ("skip", 8)])
 def test_each_ablation_table_runs_whole(phantoms, tmp_path, table, rows):
-    ablate(phantoms / "list.json", tmp_path, table=table, seeds=1, **TINY | {"epochs": 1})
+    ids = {name: value for name, value in TINY.items() if name != TABLES[table].held} | {"epochs": 1}
+    ablate(phantoms / "list.json", tmp_path, table=table, seeds=1, **ids)
     assert len(read_rows(tmp_path / "ablation.csv")) == len(list(tmp_path.glob("runs/*/models/model.pt"))) == rows
