@@ -130,7 +130,7 @@ def test_infer_label_train_and_serve_the_new_model(trained_run, archive, tmp_pat
         assert distances == pytest.approx(sorted(abs(p - threshold) for p in first.values())[:18], abs=0.005)
 
         task = train_in_background(server, max_epochs=2, learning_rate=0.001)
-        assert task["status"] == "DONE", task["details"]
+        assert task["status"] == "DONE", "\n".join(task["details"])
         one = server.call("GET", "/info/").json()["train_stats"]["mvfusion"]["model"]
         second = cases.predicted(one, archive.images, tmp_path / "second")
         assert scores_of(server) == pytest.approx(second, abs=0.01)
@@ -226,7 +226,7 @@ def test_an_export_of_three_classes_is_served_labelled_and_trained(graded, archi
         for place, (name, key) in enumerate(breasts_of(server).items()):
             put_label(server, name, "high" if archive.truth[key] else ("low", "middle")[place % 2])
         task = train_in_background(server, max_epochs=1)
-        assert task["status"] == "DONE", task["details"]
+        assert task["status"] == "DONE", "\n".join(task["details"])
         reply = server.call("POST", f"/infer/mvfusion?image={offer['id']}").json()
     assert reply["model"] != offer["model"] and len(reply["threshold"]) == 2
     assert sum(reply["probabilities"].values()) == pytest.approx(1, abs=1e-5)
