@@ -79,7 +79,8 @@ class MultiViewFusionNet(nn.Module):
         self.mean, self.deviation = parts.colours.gray_mean, parts.colours.gray_deviation
         self.skips_air, self.equalises = parts.skips_air, equalise
         self.coarse = nn.Sequential(OrderedDict((stage.name, stage.module) for stage in parts.coarse))
-        self.finder, self.view_pool = None, nn.Identity()
+        self.finder = None
+        self.view_pool: nn.Module = nn.Identity()
         if pooling == "finder":
             self.finder, width = LesionFinder(width, dropout=dropout), VECTOR_WIDTH
         elif fusion_point == "post":
