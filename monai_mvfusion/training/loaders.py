@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator, Sequence
+from functools import partial
 from itertools import islice
 from typing import Any
 
@@ -43,18 +44,20 @@ class ScoringLoader:
 
     def __iter__(self) -> Iterator[Batch]:
         workers = min(self.hardware.cores, MOST_READERS)
-        breasts = thread_map(self._read, self.order(), workers=workers, ahead=self.batch_size + workers)
+        # Not `dataset[index]`, whose wrapper logs an error at length and retypes it.
+        transforms = self.dataset.transform.flatten().transforms  # type: ignore[union-attr]
+        read = partial(self._read, transforms)
+        breasts = thread_map(read, self.order(), workers=workers, ahead=self.batch_size + workers)
         while chunk := list(islice(breasts, self.batch_size)):
             indices, items, errors = zip(*chunk, strict=True)
             keys = dict.fromkeys(key for item in items for key in item)
             batch = {key: self._collate(key, [item.get(key) for item in items], errors) for key in keys}
             yield batch | {"index": indices, "errors": errors}
 
-    def _read(self, index: int) -> tuple[int, Batch, ImageError | None]:
+    def _read(self, transforms: Sequence[Any], index: int) -> tuple[int, Batch, ImageError | None]:
         item = source = self.dataset.data[index]
         try:
-            # Not `dataset[index]`, whose wrapper logs an error at length and retypes it.
-            for transform in self.dataset.transform.flatten().transforms:  # type: ignore[union-attr]
+            for transform in transforms:
                 item = transform(item)
         except ImageError as error:
             if self.image_size is None:
