@@ -54,7 +54,13 @@ class LesionFinder(nn.Module):
 
         From labels alone it learns the training breasts' quirks more than it learns lesions, so then it counts little.
         """
-        self.get_buffer("emphasis").copy_(_emphasis(self.reduce.in_features, lesion=2.0, odds=12.0))
+        self.set_emphasis(_emphasis(self.reduce.in_features, lesion=2.0, odds=12.0))
+
+    @torch.no_grad()
+    def set_emphasis(self, emphasis: torch.Tensor) -> None:
+        """Change how fast the weight of each input of the vector learns, and not what the vector is now."""
+        self.project.weight *= self.get_buffer("emphasis") / emphasis
+        self.get_buffer("emphasis").copy_(emphasis)
 
     def scoring_parameters(self) -> list[nn.Parameter]:
         return [weight for part in (self.reduce, self.context, self.score) for weight in part.parameters()]

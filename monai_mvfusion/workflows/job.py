@@ -24,7 +24,7 @@ from monai_mvfusion.runs.seen import UNKNOWN_OVERLAP, Seen, leave_out
 from monai_mvfusion.runs.settings import Settings, StarterRecord
 from monai_mvfusion.runs.starter import STARTER, Starter, model_source, say_it_stays_out, starters_marks
 from monai_mvfusion.runs.training_data import TrainingData, phantom_datalist
-from monai_mvfusion.task import Task
+from monai_mvfusion.task import DEFAULT_TASK, Task
 from monai_mvfusion.training import distributed
 from monai_mvfusion.validation import checked
 
@@ -150,7 +150,9 @@ class TrainingJob:
             load_weights(network, self.folder.weights)
         elif self._from_starter:
             network.load_state_dict(network.state_dict() | self._from_starter)
-        if self._has_boxes and isinstance(finder := getattr(network, "finder", None), LesionFinder):
+        # The starter is set to learn cancer slowly, which suits neither boxes nor other classes.
+        other_task = bool(self._from_starter) and self.requested.task != DEFAULT_TASK
+        if (self._has_boxes or other_task) and isinstance(finder := getattr(network, "finder", None), LesionFinder):
             finder.rely_on_scores()
         return network
 
