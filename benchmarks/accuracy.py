@@ -23,10 +23,12 @@ from monai_mvfusion.evaluation.metrics import score_rows
 from monai_mvfusion.files import read_json, write_json
 from monai_mvfusion.inference import LoadFeaturesd
 from monai_mvfusion.runs.folder import RunFolder
+from monai_mvfusion.runs.settings import Settings
 from monai_mvfusion.training import Hardware, tune_process
 from monai_mvfusion.workflows import ablate, crossval, open_model, train
 from monai_mvfusion.workflows.bundle import requested_settings
-from monai_mvfusion.workflows.held_out import score_breasts
+from monai_mvfusion.workflows.evidence import score_for_evidence
+from monai_mvfusion.workflows.held_out import evaluator_of
 
 clock = time.perf_counter if torch.cuda.is_available() else time.process_time
 TRAINING_SHARE = 1231 / 1592  # of cbis-mass's images
@@ -135,7 +137,7 @@ class Bench:
         return self._report(title, work)
 
     def _scored(self, run: RunFolder, pairs: list[Item]) -> dict[str, Any]:
-        rows = score_breasts(run, pairs, {})
+        rows = score_for_evidence(evaluator_of(run, {}), Settings.read(run.settings), pairs)
         return score_rows(rows) | {"findings": score_findings(rows) if "findings" in rows[0] else None}
 
     def _result(self, title: str) -> Path:
