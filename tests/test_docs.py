@@ -80,7 +80,7 @@ def test_the_int8_commands(desk, trained_run):
         ("docs/configuration.md", "bundle/predictions/predictions.csv"),
         ("docs/backbones.md", "run/models/model.pt"),
         ("docs/scale.md", "bundle/models/model.pt"),
-        ("docs/results.md", "table1/ablation.md"),
+        ("docs/cross-validation.md", "table1/ablation.md"),
     ],
 )
 def test_a_page_after_indexing(desk, page, result):
