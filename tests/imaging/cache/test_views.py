@@ -8,9 +8,10 @@ import numpy as np
 import pytest
 
 from monai_mvfusion.errors import ImageError
-from monai_mvfusion.imaging import DEFAULT_IMAGE_SIZE, RECIPE_CROP, ViewCache, prepare, prepare_view, read_mammogram
+from monai_mvfusion.imaging import ViewCache, prepare, prepare_view, read_mammogram
 from monai_mvfusion.imaging.cache import views as cache_module
 from monai_mvfusion.parallel import thread_map
+from monai_mvfusion.workflows.bundle import requested_settings
 from tests.imaging.samples import breast, write_dicom
 
 SIZE = (32, 16)
@@ -107,7 +108,8 @@ def test_facts_and_the_default_view_come_from_one_decode(cache, tmp_path, source
     facts = cache.facts(large, keep_view=True)
     assert (facts.digest, facts.chest_wall, facts.doubts) == (read_mammogram(large).digest, "R", ())
     assert cache.facts(large) == facts
-    assert is_right(cache, large, DEFAULT_IMAGE_SIZE, crop=RECIPE_CROP)
+    trained_on = requested_settings("default", {"datalist": "list.json"}).preprocessing
+    assert is_right(cache, large, trained_on.image_size, crop=trained_on.crop)
     assert len(decodes) == 1
     assert cache.facts(source, keep_view=True).chest_wall == "L"
     assert len(entries(cache)) == 3
