@@ -205,10 +205,10 @@ def test_a_training_begins_with_its_head_and_for_other_classes_without_its_last_
     assert job.requested.starter.name == sha256(home / "packed" / starter.HEAD)[:12]
     _, parser = settled_job(home, task=Task.parse("fatty,dense"))
     weights = bundle.resolve(parser, "trainee").module.state_dict()
-    assert {name for name in head if not torch.equal(head[name], weights[name])} == {
-        "classifier.weight",
-        "classifier.bias",
-    }
+    changed = {name for name in head if not torch.equal(head[name], weights[name])}
+    assert changed == {"classifier.weight", "classifier.bias", "finder.emphasis", "finder.project.weight"}
+    # The emphasis changes how fast the finder's vector learns, and not what it is.
+    torch.testing.assert_close(*(each["finder.project.weight"] * each["finder.emphasis"] for each in (head, weights)))
 
 
 @pytest.mark.parametrize(
